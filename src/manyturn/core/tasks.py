@@ -1,0 +1,68 @@
+"""A task: one request, in the forms that protocols need, with what counts as right."""
+
+from msgspec import Struct
+
+from manyturn.core.messages import Json
+
+
+class ScriptTurn(Struct, frozen=True, omit_defaults=True):
+    """One user message of a written conversation, checked if it has an answer or a scorer."""
+
+    user: str
+    answer: Json = None
+    scorer: str | None = None
+    choices: tuple[str, ...] = ()
+
+    @property
+    def checked(self) -> bool:
+        """Whether the reply to this message is scored."""
+        return self.answer is not None or self.scorer is not None
+
+
+class Decoy(Struct, frozen=True, omit_defaults=True):
+    """Something that the user says and later takes back."""
+
+    text: str
+    answer: Json
+    """The answer that would be right if the decoy still held."""
+    replaces: int | None = None
+    """The shard, from 1, that it stands in for. Without one it is an extra requirement."""
+    undo: str | None = None
+    """The words that take it back; by default they are made from `text` and the shard."""
+
+
+class Task(Struct, frozen=True, omit_defaults=True):
+    """One request, as a whole `prompt` and as `shards`; or a written conversation of `turns`."""
+
+    id: str
+    prompt: str = ""
+    shards: tuple[str, ...] = ()
+    answer: Json = None
+    scorer: str | None = None
+    """A scorer's spec. `None` means `number` for a numeric answer and `contains` for others."""
+    system: str | None = None
+    choices: tuple[str, ...] = ()
+    """The candidate answers. A reply that also names a wrong one does not pass."""
+    turns: tuple[ScriptTurn, ...] = ()
+    decoys: tuple[Decoy, ...] = ()
+    cluster: str | None = None
+    """Tasks of one cluster count as one unit in intervals."""
+    meta: dict[str, Json] = {}
+
+    def checks(self) -> tuple["Task", ...]:
+        """What gets scored: the task itself, or one task for each checked turn of its script."""
+        if not self.turns:
+            return (self,)
+        return tuple(
+            Task(
+                self.id,
+                prompt=turn.user,
+                answer=turn.answer,
+                scorer=turn.scorer or self.scorer,
+                system=self.system,
+                choices=turn.choices,
+                meta=self.meta,
+            )
+            for turn in self.turns
+            if turn.checked
+        )
