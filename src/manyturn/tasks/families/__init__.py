@@ -1,0 +1,17 @@
+"""Generated tasks with exact answers, in any number and at three levels."""
+
+from collections.abc import Callable
+
+from manyturn.core.tasks import Task
+from manyturn.tasks.families import booking, corrections, recall, shopping
+from manyturn.tasks.families.driver import factory
+
+FAMILIES: dict[str, Callable[..., list[Task]]] = {
+    family.__name__: factory(family)
+    for family in (
+        shopping.shopping,
+        booking.booking,
+        recall.recall,
+        corrections.corrections,
+    )
+}
