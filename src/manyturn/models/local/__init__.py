@@ -1,0 +1,33 @@
+"""The in-process engine behind `hf:`. Importing this loads neither torch nor transformers."""
+
+import re
+from importlib.util import find_spec
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from manyturn.core.errors import InputError, missing_extra
+from manyturn.core.interfaces import Model
+
+
+def hf(
+    target: str,
+    /,
+    *,
+    device: str = "auto",
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
+    batch: Annotated[int, Meta(ge=1)] = 64,
+    cache_gb: Annotated[float, Meta(gt=0, le=1e6)] | None = None,
+) -> Model:
+    """A Hugging Face chat model or adapter, run in this process: hf:NAME_OR_FOLDER."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+        raise InputError(f"hf cannot take device={device}. Use auto, cpu, mps, cuda or cuda:N.")
+    for package in ("torch", "transformers", "huggingface_hub", "peft"):
+        if find_spec(package) is None:
+            raise missing_extra(f"hf:{target}", "local", ImportError(name=package))
+
+    from manyturn.models.local.model import LocalModel
+    from manyturn.models.local.source import locate
+    from manyturn.models.local.worker import Settings
+
+    return LocalModel(locate(target), Settings(device, dtype, batch, cache_gb))

@@ -1,0 +1,172 @@
+"""The two ways to move generations forward: batched, and one at a time for any architecture."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig
+
+from manyturn.core.errors import ModelError, describe
+from manyturn.models.local.generation import Generation
+from manyturn.models.local.packed import PackedModel, Span
+from manyturn.models.local.prefixes import PrefixCache, shared_length
+
+PROMPT_TOKENS_PER_STEP = 256  # Enough for full-speed matmuls; cancelling waits for one step.
+WORTH_WAITING_TOKENS = 8
+
+
+@dataclass(eq=False, slots=True)
+class _Row:
+    generation: Generation
+    states: Tensor
+    computed: int
+
+    @property
+    def prompt_left(self) -> int:
+        return max(0, self.generation.prompt_tokens - self.computed)
+
+
+class BatchEngine:
+    """Continuous batching: rows join and leave between any two tokens.
+
+    Running rows and the prefix cache share room for `max_tokens` tokens, and rows come first.
+    """
+
+    def __init__(self, model: PackedModel, max_rows: int, max_tokens: int) -> None:
+        self.waiting: deque[Generation] = deque()
+        self._model, self._max_rows, self._max_tokens = model, max_rows, max_tokens
+        self._rows: list[_Row] = []
+        self._cache = PrefixCache()
+
+    @property
+    def busy(self) -> bool:
+        """Whether a step has anything to do."""
+        return bool(self.waiting or self._rows)
+
+    def step(self) -> None:
+        """Give each running reply one token, and read some of the new prompts."""
+        self._admit()
+        work, allowance = [], PROMPT_TOKENS_PER_STEP
+        for row in self._rows:
+            size = min(row.prompt_left, allowance) if row.prompt_left else 1
+            allowance -= size if row.prompt_left else 0
+            if size and not row.generation.request.over:
+                work.append((row, size))
+        if work:
+            self._run(work)
+        for row in [row for row in self._rows if row.generation.request.over]:
+            self._rows.remove(row)
+            self._remember(row)
+
+    def _room(self) -> int:
+        return self._max_tokens - sum(row.generation.max_length for row in self._rows)
+
+    def _admit(self) -> None:
+        deferred = []
+        while self.waiting and self._has_place(self.waiting[0]):
+            generation = self.waiting.popleft()
+            if generation.request.over:
+                continue
+            if self._gains_by_waiting(generation):
+                deferred.append(generation)
+                continue
+            try:
+                states = self._model.allocate(generation.max_length)
+            except RuntimeError as error:
+                generation.request.end(_failure(error))
+                continue
+            # The last token is always run, for its logits.
+            generation.cached_tokens = self._cache.load(generation.ids[:-1], states)
+            self._rows.append(_Row(generation, states, generation.cached_tokens))
+            self._cache.shrink(self._room())
+        self.waiting.extendleft(reversed(deferred))
+
+    def _has_place(self, generation: Generation) -> bool:
+        return not self._rows or (
+            len(self._rows) < self._max_rows
+            and generation.max_length <= self._room()
+            and sum(row.prompt_left for row in self._rows) < PROMPT_TOKENS_PER_STEP
+        )
+
+    def _gains_by_waiting(self, generation: Generation) -> bool:
+        """Whether a prompt that is being read now will put more of this one in the cache."""
+        reading = (row.generation.ids for row in self._rows if row.prompt_left)
+        shared = max((shared_length(generation.ids, ids) for ids in reading), default=0)
+        return shared >= self._cache.match(generation.ids) + WORTH_WAITING_TOKENS
+
+    def _run(self, work: list[tuple[_Row, int]]) -> None:
+        spans = []
+        for row, size in work:
+            ids, end = row.generation.ids, row.computed + size
+            spans.append(Span(ids[row.computed : end], row.computed, row.states, end == len(ids)))
+        try:
+            logits = iter(self._model.forward(spans).numpy())
+        except Exception as error:
+            if len(work) == 1:
+                work[0][0].generation.request.end(_failure(error))
+            else:  # Find the row at fault, and spare the others.
+                for item in work:
+                    self._run([item])
+            return
+        for (row, size), span in zip(work, spans, strict=True):
+            row.computed += size
+            if row.computed == row.generation.prompt_tokens:
+                self._remember(row)
+            if span.wants_logits:
+                row.generation.advance(next(logits))
+
+    def _remember(self, row: _Row) -> None:
+        self._cache.store(row.generation.ids[: row.computed], row.states)
+        self._cache.shrink(self._room())
+
+
+class PlainEngine:
+    """One reply at a time through `generate`, which knows every architecture's own cache."""
+
+    def __init__(self, model: Any) -> None:
+        self.waiting: deque[Generation] = deque()
+        self._model = model
+        model.generation_config = GenerationConfig()  # None of the publisher's penalties.
+
+    @property
+    def busy(self) -> bool:
+        """Whether a step has anything to do."""
+        return bool(self.waiting)
+
+    def step(self) -> None:
+        """Produce one whole reply."""
+        generation = self.waiting.popleft()
+        if generation.request.over:
+            return
+
+        def choose(ids: Tensor, logits: Tensor) -> Tensor:
+            generation.advance(logits[0].float().cpu().numpy())
+            forced = torch.full_like(logits, -torch.inf)
+            forced[0, generation.ids[-1]] = 0
+            return forced
+
+        def is_over(ids: Tensor, *_: Any, **__: Any) -> Tensor:
+            return torch.tensor([generation.request.over], device=ids.device)
+
+        prompt = torch.tensor([generation.ids], device=self._model.device)
+        try:
+            self._model.generate(
+                prompt,
+                attention_mask=torch.ones_like(prompt),
+                max_new_tokens=generation.max_length - generation.prompt_tokens,
+                logits_processor=[choose],
+                stopping_criteria=[is_over],
+            )
+        except Exception as error:
+            generation.request.end(_failure(error))
+        generation.request.end(ModelError("transformers ended the reply for a reason of its own."))
+
+
+def _failure(error: Exception) -> ModelError:
+    failure = ModelError(
+        f"The model failed ({describe(error)}). If memory ran out, lower batch or cache_gb."
+    )
+    failure.__cause__ = error
+    return failure

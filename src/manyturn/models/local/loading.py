@@ -1,0 +1,137 @@
+"""Loads a model onto a device, and gives it the fastest engine that serves it."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
+
+from manyturn.models.local.chat import Chat
+from manyturn.models.local.engines import BatchEngine, PlainEngine
+from manyturn.models.local.generation import Generation, Request
+from manyturn.models.local.packed import PackedModel
+from manyturn.models.local.source import Source
+
+if TYPE_CHECKING:
+    from manyturn.models.local.worker import Settings
+
+
+def load(
+    source: Source, settings: "Settings"
+) -> tuple[BatchEngine | PlainEngine, Callable[[Request], Generation]]:
+    """An engine, and the function that prepares a request for it."""
+    device = _device(settings.device)
+    with _quiet():
+        owner = source.with_template()
+        tokenizer = AutoTokenizer.from_pretrained(
+            owner.name, revision=owner.commit, trust_remote_code=False
+        )
+        model = _weights(source, _dtype(settings.dtype, device)).to(device).eval()
+    ends = model.generation_config.eos_token_id
+    prepare = partial(
+        Generation,
+        chat=Chat(tokenizer, ends if isinstance(ends, list) else [ends]),
+        window=getattr(model.config.get_text_config(), "max_position_embeddings", 0) or sys.maxsize,
+        vocabulary=len(model.get_input_embeddings().weight),
+    )
+    with torch.inference_mode():
+        packed = PackedModel.adopt(model)
+    if packed is None:
+        return PlainEngine(model), prepare
+    if device.type == "cpu" and model.dtype == torch.float32:
+        _prepack(model)
+    room = settings.cache_gb * 1e9 if settings.cache_gb else _default_cache_bytes(device)
+    return BatchEngine(packed, settings.batch, int(room / packed.bytes_per_token)), prepare
+
+
+def _device(name: str) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    if name == "auto":
+        name = next((kind for kind in present if present[kind]), "cpu")
+    elif not present.get(name.partition(":")[0], True):
+        raise RuntimeError(f"torch finds no {name} device; use device=cpu")
+    return torch.device(name)
+
+
+def _dtype(name: str, device: torch.device) -> Any:
+    if name != "auto":
+        return getattr(torch, name)
+    # Without bfloat16 instructions, a CPU runs that format several times slower.
+    return torch.float32 if device.type == "cpu" else "auto"
+
+
+def _weights(source: Source, dtype: Any) -> Any:
+    if source.base:
+        from peft import PeftModel
+
+        base = _weights(source.base, dtype)
+        adapted = PeftModel.from_pretrained(base, source.name, revision=source.commit)
+        return adapted.merge_and_unload()
+    model, report = AutoModelForCausalLM.from_pretrained(
+        source.name,
+        revision=source.commit,
+        dtype=dtype,
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
+    if missing := report["missing_keys"]:  # transformers would fill them with random numbers.
+        raise ValueError(f"its files lack {len(missing)} weights, such as {min(missing)}")
+    return model
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Silence transformers' advice for good, and its progress bars while it loads."""
+    library: Any = logging
+    if "TRANSFORMERS_VERBOSITY" not in os.environ:
+        library.set_verbosity_error()
+    had_bars = library.is_progress_bar_enabled()
+    library.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if had_bars:
+            library.enable_progress_bar()
+
+
+def _default_cache_bytes(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] / 2
+    sizes = []
+    with suppress(AttributeError, ValueError, OSError):
+        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(ValueError, OSError):  # A container's limit.
+        sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
+    return min(sizes, default=8e9) / 4
+
+
+class _PrepackedLinear(nn.Module):
+    """A linear layer whose weights are laid out for oneDNN once, not at every call."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 16)
+        self.bias = linear.bias
+
+    @property
+    def weight(self) -> Any:
+        return self._packed.to_dense()
+
+    def forward(self, inputs: Tensor) -> Any:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self.bias, "none", [], "")
+
+
+def _prepack(model: nn.Module) -> None:
+    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return
+    if hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
+        for name in [name for name, layer in model.named_modules() if type(layer) is nn.Linear]:
+            linear: Any = model.get_submodule(name)
+            model.set_submodule(name, _PrepackedLinear(linear))

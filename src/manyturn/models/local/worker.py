@@ -1,0 +1,96 @@
+"""The thread that owns a model. It belongs to no event loop."""
+
+import os
+import threading
+from dataclasses import dataclass
+from queue import SimpleQueue
+from weakref import WeakSet
+
+from manyturn.core.errors import FatalError, ModelError, describe
+from manyturn.models.local.generation import Request
+from manyturn.models.local.source import Source
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """The options of an `hf:` spec."""
+
+    device: str
+    dtype: str
+    batch: int
+    cache_gb: float | None
+
+
+class Worker:
+    """Loads the model, then serves requests until it is stopped."""
+
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self._source, self._settings = source, settings
+        self._inbox: SimpleQueue[Request | None] = SimpleQueue()
+        self._requests: WeakSet[Request] = WeakSet()
+        self._refusal: tuple[type[Exception], str] | None = None
+        self._lock = threading.RLock()
+        self._in_torch = False
+        # Threads that spin while they wait are many times slower beside any other busy process.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        self._thread = threading.Thread(target=self._main, name="manyturn-hf", daemon=True)
+        self._thread.start()
+
+    def submit(self, request: Request) -> None:
+        """Queue a request. It will get a last event, whatever happens."""
+        with self._lock:
+            if self._refusal:
+                kind, reason = self._refusal
+                raise kind(reason)
+            self._requests.add(request)
+            self._inbox.put(request)
+
+    def stop(self) -> None:
+        """End every request, and wait until the thread has left torch.
+
+        A process that exits with a thread inside torch aborts. A download is safe to abandon.
+        """
+        self._refuse(ModelError, f"hf:{self._source.name} was closed before it replied.")
+        self._inbox.put(None)
+        if self._in_torch and threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _refuse(self, kind: type[Exception], reason: str) -> None:
+        with self._lock:
+            self._refusal = self._refusal or (kind, reason)
+            for request in list(self._requests):
+                request.end(kind(reason))
+
+    def _main(self) -> None:
+        try:
+            self._source.fetch_weights()
+            self._in_torch = True
+            if not self._refusal:
+                self._serve()
+        except Exception as error:
+            cause = describe(error).partition("\n")[0].rstrip(".")
+            self._refuse(
+                FatalError,
+                f"Cannot run hf:{self._source.name} ({cause}). Check its files and the free "
+                "memory, or serve it and use openai:MODEL@URL.",
+            )
+
+    def _serve(self) -> None:
+        import torch
+
+        if self._refusal:
+            return
+        from manyturn.models.local.loading import load
+
+        if self._refusal:
+            return
+        engine, prepare = load(self._source, self._settings)
+        with torch.inference_mode():
+            while not self._refusal:
+                if engine.busy and self._inbox.empty():
+                    engine.step()
+                elif (request := self._inbox.get()) and not request.over:
+                    try:
+                        engine.waiting.append(prepare(request))
+                    except Exception as error:
+                        request.end(error)
