@@ -1,0 +1,1 @@
+"""Where tasks come from: files, records given in Python, and generated families."""

@@ -1,0 +1,84 @@
+"""What every format gives and takes."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from manyturn.core.errors import InputError
+from manyturn.core.messages import Json
+
+MAX_DEPTH = 100
+TOO_DEEP = f"Lists and objects may be nested {MAX_DEPTH} deep, and these go deeper. Flatten them."
+
+
+class Located(Struct, frozen=True):
+    """A record and the line, from 1, that it starts on. A table's values are all text."""
+
+    record: dict[str, Json]
+    line: int
+    delimiter: str | None = None
+    """What separates the cells, if the record is a row of a table."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """What the caller knows about its records."""
+
+    known: Callable[[str], bool] = lambda name: False
+    """Whether a name is a field's. Tells a header from a title, and a record from a wrapper."""
+    optional: Callable[[str], bool] = lambda name: False
+    """Whether a row may end before this column."""
+    as_written: bool = False
+    """Give numbers, and YAML's booleans, as `Written`."""
+
+    def wrapped(self, data: Mapping[str, Json]) -> str | None:
+        """The key of the list of records, if a file's only object is just a wrapper around it."""
+        lists = [
+            key
+            for key, value in data.items()
+            if isinstance(value, list) and value and isinstance(value[0], dict)
+        ]
+        return lists[0] if len(lists) == 1 and not any(map(self.known, data)) else None
+
+
+class Written(Struct, frozen=True):
+    """A scalar with its spelling, since `1.50` and `1.5` are one number but different answers."""
+
+    text: str
+    value: Json
+
+
+class FormatError(InputError):
+    """A fault at a line of a file whose name the reader does not know."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def number(text: str) -> int | float | str:
+    """The value of a JSON number, or its text if it is too large to hold."""
+    try:
+        value = int(text) if text.lstrip("-").isdigit() else float(text)
+    except ValueError:
+        return text
+    return text if value in (math.inf, -math.inf) else value
+
+
+def located(value: Json, line: int) -> Located:
+    """A value that has to be a record."""
+    if not isinstance(value, dict):
+        found = "a list" if isinstance(value, list) else excerpt(value)
+        raise FormatError(
+            f'Found {found} where a record should be. Give named fields, as in {{"key": "value"}}.',
+            line,
+        )
+    return Located(value, line)
+
+
+def excerpt(value: object) -> str:
+    """A value, short enough for a message."""
+    text = value.text if isinstance(value, Written) else str(value)
+    return repr(text if len(text) <= 50 else text[:50] + "…")

@@ -1,0 +1,197 @@
+"""One record as one task."""
+
+import re
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from manyturn.core.errors import InputError, suggest
+from manyturn.core.messages import Json
+from manyturn.core.tasks import Decoy, ScriptTurn, Task
+from manyturn.tasks.fields import as_answer, as_json, as_list, as_mapping, as_text
+from manyturn.tasks.formats.values import Written, excerpt
+from manyturn.tasks.names import DECOY, TASK, TURN, Layout, Names
+from manyturn.tasks.sentences import split_sentences
+
+MAX_SHARDS = 10_000
+
+_DECOY_COLUMNS = ("decoy", "decoy_answer", "decoy_replaces", "decoy_undo")
+
+
+def normalise(record: Mapping[str, Json]) -> Task:
+    """The task that a record describes. Its id is empty if the record gives none."""
+    layout = _layout(record, TASK)
+    given = {name: record[key] for name, key in layout.fields.items()}
+    prompt = as_text(given.get("prompt"), "prompt") or ""
+    shards = _either(_texts(given.get("shards"), "shards"), record, layout, "shard")
+    turns = _turns(given.get("turns"), record, layout)
+    if turns and (prompt or shards):
+        raise InputError(
+            "A task has either turns, or a prompt and shards. Remove one or the other."
+        )
+    if not (turns or prompt or shards):
+        raise InputError(_nothing_to_say(record, layout))
+    shards = shards or split_sentences(prompt)
+    if max(len(shards), len(turns)) > MAX_SHARDS:
+        raise InputError(
+            f"A task may have {MAX_SHARDS:,} shards or turns. Give fewer, longer ones."
+        )
+    task = Task(
+        id=as_text(given.get("id"), "id") or "",
+        prompt=prompt or "\n".join(shards),
+        shards=shards,
+        answer=as_answer(given.get("answer")),
+        scorer=as_text(given.get("scorer"), "scorer"),
+        system=as_text(given.get("system"), "system"),
+        choices=_either(_choices(given.get("choices")), record, layout, "choice"),
+        turns=turns,
+        decoys=_decoys(given, len(shards)),
+        cluster=as_text(given.get("cluster"), "cluster"),
+        meta=_meta(given.get("meta"), record, layout),
+    )
+    try:
+        msgspec.json.encode(task)
+    except UnicodeEncodeError as error:
+        raise InputError("The text holds half a character (a surrogate). Remove it.") from error
+    return _check_last_turn(task) if turns else task
+
+
+def _layout(record: Mapping[str, Json], names: Names) -> Layout:
+    keys = tuple(record)
+    for key in keys:
+        if not isinstance(key, str):
+            raise InputError(f"Field names must be text, and {key!r} is not. Rename it.")
+    return names.layout(keys)
+
+
+def _nothing_to_say(record: Mapping[str, Json], layout: Layout) -> str:
+    if layout.fields.keys() & {"prompt", "shards", "turns"} or layout.series:
+        return "This task has no prompt, shards or turns. Fill one in, or remove the task."
+    for key, value in record.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict) and layout.fields:
+            return (
+                f"This record has no prompt, shards or turns. If {key!r} lists the tasks, "
+                f"move {next(iter(layout.fields.values()))!r} into each of them."
+            )
+    found = ", ".join(map(excerpt, list(record)[:8])) or "nothing"
+    return (
+        f"A task needs a prompt, shards or turns, but this has only {found}. "
+        "Name a field, or a column in the header row, 'prompt'."
+    )
+
+
+def _texts(value: Json, name: str) -> tuple[str, ...]:
+    return tuple(filter(None, [as_text(item, f"Each of {name}") for item in as_list(value, name)]))
+
+
+def _either(
+    listed: tuple[str, ...], record: Mapping[str, Json], layout: Layout, name: str
+) -> tuple[str, ...]:
+    """A list that is given whole, or as numbered columns."""
+    if name not in layout.series:
+        return listed
+    keys = sorted(layout.series[name].items())
+    numbered = tuple(filter(None, [as_text(record[key], key) for _, key in keys]))
+    if listed and numbered:
+        raise InputError(f"Both {name}s and {keys[0][1]!r} are given. Remove one or the other.")
+    return listed or numbered
+
+
+def _choices(value: Json) -> tuple[str, ...]:
+    if isinstance(value, Written):
+        value = value.text
+    if isinstance(value, str) and not re.match(r"""\s*\[\s*(["']|[^|]*\Z)""", value):
+        if value.strip() and "|" not in value:
+            raise InputError(f"choices holds only {excerpt(value)}. Separate choices with |.")
+        value = value.split("|")
+    return _texts(value, "choices")
+
+
+def _entry(value: Json, names: Names, what: str) -> dict[str, Json]:
+    """The fields of a turn or a decoy, which has no `meta` for unknown ones."""
+    record = as_mapping(value, f"A {what}")
+    layout = _layout(record, names)
+    for key in layout.unknown:
+        raise InputError(f"A {what} has no field {excerpt(key)}. {suggest(key, names.fields)}")
+    return {name: record[key] for name, key in layout.fields.items()}
+
+
+def _turns(value: Json, record: Mapping[str, Json], layout: Layout) -> tuple[ScriptTurn, ...]:
+    entries = as_list(value, "turns")
+    if "turn" in layout.series:
+        rows: dict[int, dict[str, Json]] = {}
+        for name, field in (("turn", "user"), ("answer", "answer"), ("scorer", "scorer")):
+            for number, key in layout.series.get(name, {}).items():
+                if as_answer(record[key]) is not None:
+                    rows.setdefault(number, {})[field] = record[key]
+        if entries and rows:
+            raise InputError("Both turns and numbered turns are given. Remove one or the other.")
+        entries = entries or [rows[number] for number in sorted(rows)]
+    return tuple(_turn(entry, number) for number, entry in enumerate(entries, 1))
+
+
+def _turn(entry: Json, number: int) -> ScriptTurn:
+    is_record = isinstance(entry, Mapping | ScriptTurn)
+    given = _entry(entry, TURN, "turn") if is_record else {"user": entry}
+    if not (user := as_text(given.get("user"), f"Turn {number}")):
+        raise InputError(f"Turn {number} has no user message. Add one, or remove the turn.")
+    scorer = as_text(given.get("scorer"), "scorer")
+    return ScriptTurn(user, as_answer(given.get("answer")), scorer, _choices(given.get("choices")))
+
+
+def _check_last_turn(task: Task) -> Task:
+    """A script's own answer and choices are those of its last turn."""
+    last = task.turns[-1]
+    if task.answer is not None:
+        if last.answer is not None:
+            raise InputError("Both the task and its last turn have an answer. Remove one.")
+        last = replace(last, answer=task.answer)
+    if task.choices:
+        if last.choices:
+            raise InputError("Both the task and its last turn have choices. Remove one.")
+        last = replace(last, choices=task.choices)
+    return replace(task, answer=None, choices=(), turns=(*task.turns[:-1], last))
+
+
+def _decoys(given: Mapping[str, Json], shards: int) -> tuple[Decoy, ...]:
+    entries = as_list(given.get("decoys"), "decoys")
+    columns = {name.removeprefix("decoy_"): given[name] for name in _DECOY_COLUMNS if name in given}
+    if any(as_answer(value) is not None for value in columns.values()):
+        nested = len(columns) == 1 and isinstance(columns.get("decoy"), Mapping)
+        entries.append(columns["decoy"] if nested else columns)
+    if entries and not shards:
+        raise InputError("A task with turns cannot have decoys. Write them into its turns.")
+    return tuple(_decoy(_entry(entry, DECOY, "decoy"), shards) for entry in entries)
+
+
+def _decoy(given: Mapping[str, Json], shards: int) -> Decoy:
+    text, answer = as_text(given.get("text"), "A decoy"), as_answer(given.get("answer"))
+    if not text or answer is None:
+        raise InputError(
+            "A decoy needs its text, and the answer that would be right if it held. "
+            f"Add the {'answer' if text else 'text'}."
+        )
+    replaces = None
+    if written := as_text(given.get("replaces"), "replaces"):
+        whole = re.fullmatch(r"([0-9]{1,6})([.,]0+)?", written)  # pandas writes 2 as 2.0
+        replaces = int(whole[1]) if whole else 0
+        if not 1 <= replaces <= shards:
+            raise InputError(
+                f"A decoy replaces shard {excerpt(written)}. Give a number from 1 to {shards}."
+            )
+    return Decoy(text, answer, replaces, as_text(given.get("undo"), "undo"))
+
+
+def _meta(value: Json, record: Mapping[str, Json], layout: Layout) -> dict[str, Json]:
+    meta: dict[str, Json] = {} if value is None else as_json(as_mapping(value, "meta"))
+    keys = layout.unknown
+    if layout.series and "turn" not in layout.series:
+        keys = keys + [
+            key for name in ("answer", "scorer") for key in layout.series.get(name, {}).values()
+        ]
+    for key in keys:
+        if (extra := as_answer(record[key])) is not None:
+            if meta.setdefault(key.strip(), extra) != extra:
+                raise InputError(f"{key!r} is given both inside meta and beside it. Remove one.")
+    return meta
