@@ -1,5 +1,6 @@
 """The record of one conversation, and the steps that an environment builds it from."""
 
+import math
 from collections.abc import Iterator
 from typing import Literal
 
@@ -24,6 +25,8 @@ class Score(Struct, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if not 0 <= self.value <= 1:
             raise ValueError(f"a score must lie between 0 and 1, not {self.value}")
+        if not all(map(math.isfinite, self.metrics.values())):
+            raise ValueError(f"metrics must be finite; leave undefined ones out of {self.metrics}")
 
     @property
     def passed(self) -> bool:

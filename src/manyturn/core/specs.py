@@ -9,6 +9,7 @@ MAX_SPEC_CHARS = 10_000
 
 _OPTION = re.compile(r"\s*([A-Za-z_][\w-]*)\s*=(.*)", re.DOTALL)
 _BARE_PYTHON = re.compile(r"([A-Za-z]:)?[^:]+\.py(:[\w.]+)?(,.*)?", re.DOTALL)
+_REACHES_OUT = re.compile(r"(^|[=\[+])\s*(py|mcp)\s*:|\.py\b|@https?://", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,11 @@ def spec_name(text: str) -> str:
     if len(text) > MAX_SPEC_CHARS:
         raise InputError(f"A spec may have {MAX_SPEC_CHARS:,} characters; {text[:40]!r}… has more.")
     return "py" if _BARE_PYTHON.fullmatch(text.strip()) else text.partition(":")[0].strip()
+
+
+def needs_trust(text: str) -> bool:
+    """Whether the spec, or one inside it, would run code or contact an address of its choosing."""
+    return _REACHES_OUT.search(text) is not None
 
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:
