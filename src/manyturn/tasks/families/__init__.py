@@ -3,7 +3,15 @@
 from collections.abc import Callable
 
 from manyturn.core.tasks import Task
-from manyturn.tasks.families import booking, corrections, recall, shopping
+from manyturn.tasks.families import (
+    arithmetic,
+    booking,
+    constraints,
+    corrections,
+    instructions,
+    recall,
+    shopping,
+)
 from manyturn.tasks.families.driver import factory
 
 FAMILIES: dict[str, Callable[..., list[Task]]] = {
@@ -13,5 +21,8 @@ FAMILIES: dict[str, Callable[..., list[Task]]] = {
         booking.booking,
         recall.recall,
         corrections.corrections,
+        constraints.constraints,
+        arithmetic.arithmetic,
+        instructions.instructions,
     )
 }
