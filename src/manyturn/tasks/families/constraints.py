@@ -7,7 +7,7 @@ from manyturn.tasks.families.draw import Draw, Fact
 from manyturn.tasks.families.driver import Puzzle
 
 _EASY = ("need", "need", "need", "need", "need", "ban")
-_MEDIUM = ("need", "need", "avoid", "ban", "waive")
+_MEDIUM = ("need", "need", "need", "avoid", "avoid", "ban", "waive", "waive", "unban")
 _HARD = ("need", "avoid", "like", "like", "unlike", "unlike", "ban", "waive", "waive", "unban")
 
 

@@ -14,10 +14,10 @@ class Key(NamedTuple):
 
 
 class Held(NamedTuple):
-    """A value, and how many updates must be followed to find it."""
+    """A value, and whose key each update that led here gave it to."""
 
     value: str
-    steps: int
+    trail: tuple[str, ...] = ()
 
 
 class Ledger:
@@ -36,13 +36,13 @@ class Ledger:
         own, theirs = self.history.get(key, []), self.history.get(other, [])
         match fact.kind:
             case "set":
-                self.history[key] = [Held(fact.value, 0)]
+                self.history[key] = [Held(fact.value)]
                 return True
             case "pin":
                 self._pinned[key] = fact.value
                 return True
             case "change":
-                source = [Held(fact.value, 0)]
+                source = [Held(fact.value)]
             case "copy" | "swap":
                 source = theirs
             case "revert":
@@ -52,15 +52,16 @@ class Ledger:
         if not own or not source or source[-1].value == own[-1].value:
             return False
         old, new = own[-1], source[-1]
-        own.append(Held(new.value, new.steps + 1))
+        own.append(Held(new.value, (*new.trail, key.who)))
         if fact.kind == "swap":
-            theirs.append(Held(old.value, old.steps + 1))
+            theirs.append(Held(old.value, (*old.trail, other.who)))
         return True
 
     def deepest(self) -> list[Key]:
-        """The keys whose values lie at the end of the longest chain of updates."""
-        most = max(held[-1].steps for held in self.history.values())
-        return [key for key, held in self.history.items() if held[-1].steps == most]
+        """The keys whose values lie at the end of the longest chain, through the most keys."""
+        trails = {key: held[-1].trail for key, held in self.history.items()}
+        depths = {key: (len(set(trail)), len(trail)) for key, trail in trails.items()}
+        return [key for key, depth in depths.items() if depth == max(depths.values())]
 
 
 def look_up(facts: Sequence[Fact], *keys: Key) -> list[str] | None:
