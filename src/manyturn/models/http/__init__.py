@@ -1,0 +1,1 @@
+"""Models behind HTTP: one transport, and a translation for each wire format."""

@@ -1,0 +1,160 @@
+"""A model behind HTTP: a wire format over a transport."""
+
+import time
+from collections.abc import Sequence
+from contextlib import aclosing
+
+import msgspec
+from msgspec.structs import replace
+
+from manyturn.core.calls import Options, Reply, Usage
+from manyturn.core.hashing import digest
+from manyturn.core.messages import Json, Message, split_reasoning
+from manyturn.models.http.answer import Answer
+from manyturn.models.http.failures import Kind, UpstreamModelError
+from manyturn.models.http.refusals import Refusals
+from manyturn.models.http.transport import Transport
+from manyturn.models.http.wire import MALFORMED, Parsed, UnfinishedError, Wire
+
+_encode = msgspec.json.Encoder().encode
+
+
+class HttpModel:
+    """`prices` are dollars for a million prompt tokens and for a million completion tokens."""
+
+    def __init__(
+        self,
+        name: str,
+        wire: Wire,
+        transport: Transport,
+        extra: dict[str, Json],
+        prices: tuple[float, float] | None,
+    ) -> None:
+        self.name = name
+        self.wire = wire
+        self.transport = transport
+        self.identity = msgspec.json.encode(
+            [wire.name, transport.endpoint.url, name, extra], order="sorted"
+        ).decode()
+        self._extra = extra
+        self._prices = prices
+        self._refusals = Refusals(name)
+
+    def __repr__(self) -> str:
+        return f"HttpModel({self.name!r} at {self.transport.endpoint.url})"
+
+    async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
+        """Produce the next assistant message."""
+        extra = self._extra | options.extra
+        body = {"model": self.name} | self.wire.request(messages, replace(options, extra=extra))
+        reader = _Reader(self.wire, options)
+        sent = self._refusals.avoid(body) | extra
+        while True:
+            try:
+                parsed = await self.transport.post(_encode(sent), reader.read, reader.committed)
+                break
+            except UpstreamModelError as error:
+                if error.status not in (400, 422):
+                    raise
+                self._refusals.learn(sent, error.reason, required=extra)
+                # Compared with what this call sent, since another may have learnt it first.
+                refused, sent = sent, self._refusals.avoid(body) | extra
+                if sent == refused:
+                    raise
+        return Reply.of_call(
+            messages,
+            options,
+            split_reasoning(_with_call_ids(reader.with_prefill(parsed.message), messages)),
+            model=self.name,
+            finish=parsed.finish,
+            usage=self._priced(parsed.usage),
+            latency_s=reader.latency_s,
+            tokens=parsed.tokens,
+        )
+
+    async def close(self) -> None:
+        """Close the connections. A later call opens new ones."""
+        await self.transport.close()
+
+    def _priced(self, usage: Usage | None) -> Usage | None:
+        if usage is None or usage.cost_usd is not None or self._prices is None:
+            return usage
+        cost = usage.prompt_tokens * self._prices[0] + usage.completion_tokens * self._prices[1]
+        return replace(usage, cost_usd=cost / 1e6)
+
+
+class _Reader:
+    """Reads the answer to one call, and passes its pieces on."""
+
+    def __init__(self, wire: Wire, options: Options) -> None:
+        self.latency_s = 0.0
+        self._wire = wire
+        self._on_piece = options.on_piece
+        self._prefill = options.prefill or ""
+        # Anthropic gets the prefill without its closing white space, and tends to write that again.
+        self._gap = self._prefill[len(self._prefill.rstrip()) :] if wire.name == "anthropic" else ""
+        self._committed = False
+        self._has_text = False
+
+    def committed(self) -> bool:
+        return self._committed
+
+    def with_prefill(self, message: Message) -> Message:
+        if not self._prefill:
+            return message
+        return replace(message, content=self._prefill + message.text.removeprefix(self._gap))
+
+    async def read(self, answer: Answer) -> Parsed:
+        data = b"" if answer.is_stream else await answer.read()
+        body = await self._gather(answer) if answer.is_stream else answer.decode(data)
+        try:
+            parsed = self._wire.parse(body)
+        except UnfinishedError as error:
+            raise answer.failure(Kind.PASSING, str(error), data) from None
+        except MALFORMED as error:
+            reason = f"the answer is not in the {self._wire.name} format ({error!r})"
+            raise answer.failure(Kind.NOT_CHAT, reason, data) from None
+        self.latency_s = time.monotonic() - answer.started
+        if self._on_piece and not self._committed:  # The server did not stream.
+            whole = parsed.message.to_dict()
+            for index, call in enumerate(whole.get("tool_calls", ())):
+                call["index"] = index
+            await self._emit(whole)
+        return parsed
+
+    async def _gather(self, answer: Answer) -> dict[str, Json]:
+        stream = self._wire.stream()
+        async with aclosing(answer.events()) as events:
+            async for data in events:
+                event = answer.decode(data)
+                try:
+                    delta = stream.add(event)
+                except MALFORMED as error:
+                    raise answer.failure(Kind.PASSING, f"a bad event ({error!r})", data) from None
+                if delta:
+                    await self._emit(delta)
+        if not stream.finished and not answer.said_done:
+            raise answer.failure(Kind.PASSING, "the stream stopped before the reply was finished")
+        return stream.body()
+
+    async def _emit(self, delta: dict[str, Json]) -> None:
+        if self._on_piece is None:
+            return
+        first, self._committed = not self._committed, True
+        if first and self._prefill:
+            await self._on_piece({"content": self._prefill})
+        if self._gap and not self._has_text and delta.get("content"):
+            self._has_text = True
+            delta = delta | {"content": delta["content"].removeprefix(self._gap)}
+        await self._on_piece(delta)
+
+
+def _with_call_ids(message: Message, history: Sequence[Message]) -> Message:
+    """Name the calls that came without an id. Nine letters or digits suit every server."""
+    if all(call.id for call in message.tool_calls):
+        return message
+    calls = (
+        call if call.id else replace(call, id=digest(len(history), index, call)[:9])
+        for index, call in enumerate(message.tool_calls)
+    )
+    return replace(message, tool_calls=tuple(calls))

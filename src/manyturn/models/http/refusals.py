@@ -1,0 +1,101 @@
+"""Learning which parts of a request a server refuses, and doing without them."""
+
+import logging
+import re
+from collections.abc import Collection
+
+from manyturn.core.errors import FatalError
+from manyturn.core.messages import Json
+from manyturn.models.http.wire import EMPTY_TEXT
+
+_UNSUPPORTED = re.compile(
+    r"unsupported|not (be )?(support|permitted|allowed|enabled|available)|n't support|deprecated"
+    r"|unknown (name|param|field|arg|key)|unrecogni[sz]ed|unexpected (field|key|param)"
+    r"|extra (input|field)|additional propert|cannot both|may only be set",
+    re.IGNORECASE,
+)
+_HARMLESS = ("seed", "stream_options", "return_token_ids")
+_MEANINGFUL = ("top_p", "temperature", "stop", "top_logprobs", "logprobs")
+_PREFILL = ("continue_final_message", "add_generation_prompt", "prefill")
+_MESSAGE_CORE = ("role", "content", "tool_calls", "tool_call_id")
+_EMPTY = re.compile(r"empty|must have (either )?(a )?(content|text)|content or tool", re.IGNORECASE)
+_VOID_THINKING = re.compile(r"(?=.*thinking)(?=.*(signature|bound|binding|modified))", re.DOTALL)
+
+
+class Refusals:
+    """What one server has refused so far."""
+
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._fields: set[str] = set()
+        self._message_fields: set[str] = set()
+        self._needs_text = False
+        self._voids_thinking = False
+
+    def avoid(self, body: dict[str, Json]) -> dict[str, Json]:
+        """The request without what is known to be refused."""
+        if self._fields:
+            if "max_tokens" in self._fields and "max_tokens" in body:
+                body = {"max_completion_tokens": body["max_tokens"]} | body
+            body = _without(body, self._fields)
+        messages = body["messages"]
+        if self._message_fields:
+            messages = [_without(message, self._message_fields) for message in messages]
+        if self._needs_text:
+            messages = [m | {"content": EMPTY_TEXT} if _is_empty(m) else m for m in messages]
+        if self._voids_thinking:
+            messages = _without_finished_thinking(messages)
+        return body | {"messages": messages}
+
+    def learn(self, sent: dict[str, Json], reason: str, required: Collection[str]) -> None:
+        """Note what of `sent` the server's `reason` objects to. `required` fields must stay."""
+        if _UNSUPPORTED.search(reason):
+            self._learn_field(sent, reason, required)
+        if _EMPTY.search(reason) and any(map(_is_empty, sent["messages"])):
+            self._needs_text = True
+        if _VOID_THINKING.match(reason):
+            self._voids_thinking = True
+
+    def _learn_field(self, sent: dict[str, Json], reason: str, required: Collection[str]) -> None:
+        named = set(re.findall(r"\w+", reason))
+        refusal = f"{self._model} answered: {' '.join(reason.split())[:300]}"
+        if named.intersection(_PREFILL) and sent["messages"][-1]["role"] == "assistant":
+            raise FatalError(
+                f"This run needs the model to continue a started reply (prefill), but {refusal} "
+                "Use hf:, a vLLM or llama.cpp server, or a model that can."
+            )
+        returned = {key for message in sent["messages"] for key in message} - {*_MESSAGE_CORE}
+        if refused := named & returned:
+            self._message_fields |= refused
+            return
+        for name in ("max_tokens", *_HARMLESS, *_MEANINGFUL):
+            if name in named and name in sent and name not in required:
+                if name in _MEANINGFUL and name not in self._fields:
+                    logging.getLogger("manyturn").warning(
+                        "%s does not take %s=%r, so it is left out and results may differ.",
+                        *(self._model, name, sent[name]),
+                    )
+                self._fields |= {name, "top_logprobs"} if name == "logprobs" else {name}
+                return
+
+
+def _without(data: dict[str, Json], keys: Collection[str]) -> dict[str, Json]:
+    return {key: value for key, value in data.items() if key not in keys}
+
+
+def _is_empty(message: dict[str, Json]) -> bool:
+    content = message["content"]
+    return isinstance(content, str) and not content.strip() and "tool_calls" not in message
+
+
+def _without_finished_thinking(turns: list[dict[str, Json]]) -> list[dict[str, Json]]:
+    """Editing a history voids the signed thinking after the edit; an open tool loop keeps its."""
+    kept, finished = [], False
+    for turn in reversed(turns):
+        blocks = turn["content"] if isinstance(turn["content"], list) else []
+        if turn["role"] == "user":
+            finished = finished or all(block["type"] != "tool_result" for block in blocks)
+        elif finished and blocks:
+            turn = turn | {"content": [b for b in blocks if not b["type"].endswith("thinking")]}
+        kept.append(turn)
+    return kept[::-1]

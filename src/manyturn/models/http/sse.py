@@ -1,0 +1,34 @@
+"""Server-sent events, read from bytes however the network cuts them."""
+
+
+class EventParser:
+    """Yields the data of each event. Only CR and LF end a line: U+2028 is legal inside JSON."""
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+        self._data: list[bytes] = []
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The events that this chunk completes."""
+        if not chunk:
+            return []
+        lines = (chunk.removeprefix(b"\n") if self._after_cr else chunk).splitlines(keepends=True)
+        self._after_cr = chunk.endswith(b"\r")
+        events = []
+        for line in lines:
+            self._partial.append(line)
+            if not line.endswith((b"\n", b"\r")):
+                break
+            line = b"".join(self._partial).rstrip(b"\r\n").removeprefix(b"\xef\xbb\xbf")
+            self._partial.clear()
+            if line.startswith(b"data:"):
+                self._data.append(line[5:].removeprefix(b" "))
+            elif not line and self._data:
+                events.append(b"\n".join(self._data))
+                self._data.clear()
+        return events
+
+    def end(self) -> list[bytes]:
+        """The last event, if the stream stopped without a blank line."""
+        return self.feed(b"\n\n\n")
