@@ -12,7 +12,7 @@ _WITHOUT_A_NUMBER = ("double", "match", "give_half", "swap")
 _MOST = 999
 
 
-def arithmetic(draw: Draw) -> Puzzle:
+def arithmetic(draw: Draw) -> Puzzle | None:
     """Follow a story of gains, losses and gifts, then say how many things one person has."""
     people = draw.words("name", min(draw.length - 1, draw.by_level(1, 2, 4)))
     things = draw.word("things")
@@ -29,8 +29,8 @@ def arithmetic(draw: Draw) -> Puzzle:
             facts.append(fact)
     asked, counts = draw.pick(people), _counts(facts)
     stated = [fact.value for fact in facts if fact.value]
-    if str(counts[asked]) in stated:  # Repeating a number from the story must not be enough.
-        return arithmetic(draw)
+    if str(counts[asked]) in stated:
+        return None  # Repeating a number from the story must not be enough.
     return Puzzle(
         facts,
         lambda facts: str(found[asked]) if (found := _counts(facts)) else None,

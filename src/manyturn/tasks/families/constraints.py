@@ -18,7 +18,7 @@ class _Hotel:
     amenities: tuple[str, ...]
 
 
-def constraints(draw: Draw) -> Puzzle:
+def constraints(draw: Draw) -> Puzzle | None:
     """Pick the cheapest hotel that meets requirements as they are added and dropped."""
     amenities = draw.words("amenity", draw.by_level(3, 5, 7))
     count = min(draw.length + 3, draw.by_level(draw.length + 3, 10, 16))
@@ -44,7 +44,7 @@ def constraints(draw: Draw) -> Puzzle:
             facts.append(fact)
             left = after
     if left[0].price == min(hotel.price for hotel in hotels):
-        return constraints(draw)
+        return None  # Ignoring every requirement must not be enough.
     return Puzzle(
         facts,
         lambda facts: next((hotel.name for hotel in _suitable(hotels, facts)), None),

@@ -84,8 +84,9 @@ class Draw:
     def fact(
         self, kind: str, who: str = "", slot: str = "", value: str = "", other: str = ""
     ) -> Fact:
-        """A fact in one of the phrasings of its kind, or of its kind and slot if there are any."""
-        return Fact(kind, self.phrasing(f"{kind}_{slot}", kind), who, slot, value, other)
+        """A fact in one of the phrasings of its kind, those for its slot or subject if any."""
+        template = self.phrasing(f"{kind}_{slot}", f"{kind}_{who}", kind)
+        return Fact(kind, template, who, slot, value, other)
 
 
 @cache

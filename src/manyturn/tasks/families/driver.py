@@ -37,7 +37,8 @@ class Puzzle:
     """What to fill the opener and the question with."""
 
 
-Family: TypeAlias = Callable[[Draw], Puzzle]
+Family: TypeAlias = Callable[[Draw], Puzzle | None]
+"""Draws one puzzle, or gives `None` to have it drawn again."""
 
 
 def factory(family: Family) -> Callable[..., list[Task]]:
@@ -87,8 +88,7 @@ def _check(generate: Callable[..., list[Task]], **options: object) -> None:
 def _task(family: Family, draw: Draw, split: Split, index: int) -> Task | None:
     """Draw one task; `None` if it came out without an answer or without both decoys."""
     name, puzzle = family.__name__, family(draw)
-    answer = puzzle.solve(puzzle.facts)
-    if not answer:
+    if puzzle is None or not (answer := puzzle.solve(puzzle.facts)):
         return None
     # Frames take turns, so that even a small set weighs them equally.
     frames = wordings(name, split)["frames"]

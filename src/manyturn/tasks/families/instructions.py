@@ -1,7 +1,6 @@
 """Standing instructions, then small talk, then a request that they apply to."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from manyturn.tasks.families.draw import Draw, Fact
 from manyturn.tasks.families.driver import Puzzle
@@ -35,10 +34,7 @@ def instructions(draw: Draw) -> Puzzle:
     changes = draw.by_level(0, draw.length // 4, draw.length // 2)
     updates = draw.by_level((), ("change",), ("change", "revert", "swap", "swap"))
     rules, _ = tell(draw, keys, updates, min(len(keys) + changes, room - len(forms)))
-    facts = [draw.fact(kind, value=str(draw.number(10, 16))) for kind in forms]
-    for rule in rules:
-        is_first = rule.kind == "set"
-        facts.append(replace(rule, template=draw.phrasing(f"set_{rule.who}")) if is_first else rule)
+    facts = [draw.fact(kind, value=str(draw.number(10, 16))) for kind in forms] + rules
     while len(facts) < draw.length:
         facts.append(draw.fact("aside", draw.word("name"), value=draw.word("goods")))
     city = draw.word("city")
