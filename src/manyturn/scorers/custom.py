@@ -19,7 +19,7 @@ _NAMES = ("reply", "answer", "task", "messages", "state")
 
 
 def py(target: str, /) -> "UserScorer":
-    """Your own function, as py:FILE:FUNCTION. It returns a bool, a number from 0 to 1 or a Score."""
+    """Your own function, as py:FILE:FUNCTION, returning a bool, a number in [0, 1] or a Score."""
     return UserScorer(target)
 
 
@@ -36,7 +36,7 @@ class UserScorer:
             raise InputError(
                 f"{self._name} cannot be made: {describe_user_error(error)}"
             ) from error
-        self._function = getattr(self._object, "score", self._object)
+        self._function: Any = getattr(self._object, "score", self._object)
         if not callable(self._function):
             raise InputError(f"{self._name} is not a function and has no `score`. Name a function.")
         self._has_interface = self._function is not self._object
@@ -79,7 +79,7 @@ class UserScorer:
         spare = [name for name in _NAMES[:2] if name not in parameters]
         positional: list[str] = []
         named: list[str] = []
-        in_order = True
+        in_order, by_name = True, not parameters.keys().isdisjoint(_NAMES)
         for name, each in parameters.items():
             in_order = in_order and each.kind is not each.KEYWORD_ONLY
             if each.kind is each.VAR_KEYWORD:
@@ -88,11 +88,11 @@ class UserScorer:
                 positional += spare
             elif name in _NAMES:
                 (positional if in_order else named).append(name)
-            elif each.default is not each.empty:
+            elif each.default is not each.empty and (by_name or not spare):
                 in_order = False
             elif spare and in_order:
                 positional.append(spare.pop(0))
-            else:
+            elif each.default is each.empty:
                 raise InputError(
                     f"{self._name} takes {name!r}, which nothing supplies. "
                     f"Give it a default, or use these names: {', '.join(_NAMES)}."
@@ -102,9 +102,10 @@ class UserScorer:
     def _as_score(self, result: object, reply: str) -> Score:
         if isinstance(result, Score):
             try:
-                storable = msgspec.to_builtins(result, enc_hook=_from_numpy)
-                return msgspec.convert(storable, Score, strict=False)
-            except (TypeError, ValueError, msgspec.ValidationError) as error:
+                extracted = msgspec.to_builtins(result.extracted, enc_hook=_from_numpy)
+                metrics = {str(name): float(each) for name, each in result.metrics.items()}
+                return Score(float(result.value), extracted, metrics)
+            except (TypeError, ValueError) as error:
                 raise ManyturnError(
                     f"{self._name}{_place(self._function)} returned a Score that cannot be stored "
                     f"({error}). Keep to JSON values in `extracted`, and numbers in `metrics`."

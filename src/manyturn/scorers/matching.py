@@ -2,13 +2,12 @@
 
 import re
 import string
-import unicodedata
 from collections import Counter
 
 from manyturn.core.episodes import Score
 from manyturn.core.tasks import Task
 from manyturn.scorers.adapter import TextScorer, spellings
-from manyturn.scorers.prose import MAX_EXTRACTED_CHARS, unmatched
+from manyturn.scorers.prose import MAX_EXTRACTED_CHARS, normalised, unmatched
 
 _WRAPPING = " \"'“”‘’«»「」*_`"
 _FENCED = re.compile(r"```[\w-]{0,20}\n(.*)```", re.DOTALL)
@@ -41,7 +40,7 @@ def trimmed(text: str) -> str:
     """A text without what `exact` overlooks. One that is nothing else stays as it is."""
     if fenced := _FENCED.fullmatch(text.strip()):
         text = fenced[1]
-    text = " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
+    text = " ".join(normalised(text).casefold().split())
     bare = text.strip(_WRAPPING)
     if bare.endswith((".", "!", "。")):
         bare = bare[:-1].rstrip(_WRAPPING)

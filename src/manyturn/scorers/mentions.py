@@ -7,6 +7,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
+from manyturn.scorers.prose import normalised
+
 Phrase: TypeAlias = tuple[str, ...]
 
 # Scripts without spaces count each character as a word, and so do symbols and emoji.
@@ -45,8 +47,8 @@ class Words:
 
     def __init__(self, text: str) -> None:
         if not text.isascii():
-            text = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
-            text = unicodedata.normalize("NFC", text).replace("’", "'").replace("−", "-")
+            text = _ACCENT.sub("", unicodedata.normalize("NFD", normalised(text)))
+            text = unicodedata.normalize("NFC", text)
         parts = _WORD.split(_THOUSANDS.sub("", text.replace("n't", " not")))
         self.gaps: list[str] = parts[::2]
         self.written: list[str] = parts[1::2]
@@ -88,16 +90,17 @@ class Words:
         others = [
             item for item in before + after if not any(self.folded[at][:5] in stems for at in item)
         ]
-        bare = sum(map(len, before + after)) + len(mention.phrase) + 2 >= len(self.folded)
-        if not others or not (or_before or or_after):
-            return bare and len(others) + 1 >= MIN_BARE_LIST
-        names = any(not self.written[item[0]][0].islower() for item in others)
-        names = names and not self.written[mention.start][0].islower()
-        unsure = not _GUESSES.isdisjoint(self.folded[max(0, mention.start - 5) : mention.end + 2])
-        lone = (
-            len(others) == 1 and len(others[0]) == 1 and len(self.folded) < len(mention.phrase) + 3
-        )
-        return len(others) > 1 or names or unsure or lone
+        is_name = self._is_name([mention.start])
+        if is_name and mention.start and not _SENTENCE_BREAK.search(self.gaps[mention.start]):
+            others = list(filter(self._is_name, others))  # "Hi Ann, tea or coffee?" is no list.
+        if not (or_before or or_after):
+            listed = sum(map(len, before + after)) + len(mention.phrase)
+            return listed + 2 >= len(self.folded) and len(others) + 1 >= MIN_BARE_LIST
+        if len(others) != 1:
+            return len(others) > 1
+        nearby = self.folded[max(0, mention.start - 5) : mention.end + 2]
+        bare = len(self.folded) == len(mention.phrase) + 2
+        return bare or (is_name and self._is_name(others[0])) or not _GUESSES.isdisjoint(nearby)
 
     def list_length(self, mentions: Sequence[Mention]) -> int:
         """The number of items in a list that holds all these mentions, if it is plainly longer.
@@ -138,6 +141,9 @@ class Words:
                 break
             at += step
         return [item for item in found if item], has_or
+
+    def _is_name(self, item: list[int]) -> bool:
+        return any(self.written[at] != "I" and not self.written[at][0].islower() for at in item)
 
     def _denied(self, start: int) -> bool:
         at = start

@@ -58,7 +58,8 @@ def item_set(partial: bool = False) -> TextScorer:
         labels = [known[each] for each in named]
         size = len(named)
         if not choices:
-            size = max(size, words.list_length(mentions))
+            guessed = words.among_guesses(mentions[0], forms)
+            size = max(size + guessed, words.list_length(mentions))
         value = 2 * len(named.keys() & right.keys()) / (size + len(right))
         if value == 1 or (partial and value):
             return Score(value, labels)

@@ -21,21 +21,25 @@ NEIGHBOUR_CHARS = 60
 
 _DIGIT = re.compile(r"\d")
 _LIST_LABEL = re.compile(r"^[ \t*#]{0,12}+(?:Step \d{1,2}\b|\d{1,2}[.)](?=[* ]{1,4}\S))", re.M)
-_DENIED = re.compile(r"(?:\bnot|n't|instead of|rather than) [*$]{0,3}\Z")
+_DENIED = re.compile(r"(?:\bnot|n't|instead of|rather than) (?:the (?:[a-z]{1,12} )?)?[*$]{0,3}\Z")
 _CIRCUMSTANCE = re.compile(
     r"\b(?:for|in|over|after|per|on|out of|all|the|these|those|across|within|every|from"
-    r"|at age|day|week|year)(?: a| an)? \Z",
+    r"|his|her|their|of \w{1,20}'s|at age|day|week|year)(?: a| an)? \Z",
     re.IGNORECASE,
 )
 _OR = re.compile(
-    r"[*$}]{0,3}(?: ?(?P<unit>[a-z]{1,15}))??[\s*,.?(]{0,6}"
+    r"[^.!?\n]{0,50}?[\s*.?]{0,6}"
     r"(?:\b(?:or|maybe|perhaps|possibly|alternatively)\b[\s,]{0,3}){1,3}"
     r"(?:(?:it is|it's|it could be|it might be|even|about) )?[*$]{0,3}",
     re.IGNORECASE,
 )
 _RANGE = re.compile(r"-| to | and ")
-_LISTED = re.compile(r"(?:[\s,;.…*•|$?]|- |\band\b){1,12}")
-_UNIT = re.compile(r" ?([a-z]+)", re.IGNORECASE)
+_LISTED = re.compile(r"(?P<unit> [a-z]{1,15}\b)??(?:[\s,;.…*•|$?]|- |\band\b){1,12}")
+_OPENING = re.compile(r"(?:\A|[{:] ?|\bis )\Z")
+_CLOSING = re.compile(r"[}.\n]|\Z")
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+_TIME_UNIT = re.compile(rf"\** ({'|'.join(_SECONDS)})s?\b")
+_TIME_PART = re.compile(rf"{_TIME_UNIT.pattern}(?: and)? ")
 
 
 def number(tolerance: Annotated[float, Meta(ge=0, le=1e300)] = 0.0) -> TextScorer:
@@ -53,12 +57,29 @@ def number(tolerance: Annotated[float, Meta(ge=0, le=1e300)] = 0.0) -> TextScore
         offered = _offered(text)
         if not offered:
             return Score(0.0)
-        shown = [text[each.start : each.end][:40] for each in offered]
-        if len(offered) > 1:
-            return Score(0.0, shown)
-        return Score(float(_agree(offered[0], expected, margin)), shown[0])
+        if len(offered) > 1 and not (restated := _one_duration(text, offered)):
+            return Score(0.0, [_shown(text, each) for each in offered])
+        readings = restated if len(offered) > 1 else offered
+        right = [each for each in readings if _agree(each, expected, margin)]
+        return Score(float(bool(right)), _shown(text, (right or readings)[0]))
 
     return TextScorer(grade)
+
+
+def _shown(text: str, found: Number) -> str:
+    return text[found.start : found.end][:40]
+
+
+def _one_duration(text: str, offered: list[Number]) -> list[Number]:
+    """The whole forms of "1 hour and 30 minutes, or 90 minutes", if that is all there is."""
+    seconds = [
+        each.written * _SECONDS[unit[1]]
+        for each in offered
+        if each.written and (unit := _TIME_UNIT.match(text, each.end))
+    ]
+    if len(seconds) != len(offered) or len(offered) > 3 or 2 * max(seconds) != sum(seconds):
+        return []
+    return [each for each, length in zip(offered, seconds, strict=True) if length == max(seconds)]
 
 
 def _agree(first: Number, second: Number, margin: Fraction | int = 0) -> bool:
@@ -118,7 +139,7 @@ def _tail(text: str, span: Span, find: Finder) -> list[Number]:
 
 
 def _follows(pattern: re.Pattern[str], text: str, found: Number) -> bool:
-    return pattern.search(text, max(0, found.start - 16), found.start) is not None
+    return pattern.search(text, max(0, found.start - 32), found.start) is not None
 
 
 def _with_rivals(text: str, pick: Number, find: Finder) -> list[Number]:
@@ -139,15 +160,18 @@ def _with_rivals(text: str, pick: Number, find: Finder) -> list[Number]:
 
 def _link(text: str, left: Number, right: Number) -> str | None:
     gap = text[left.end : right.start]
-    if either := _OR.fullmatch(gap):
-        unit = _UNIT.match(text, right.end)
-        converts = either["unit"] and unit and either["unit"].rstrip("s") != unit[1].rstrip("s")
-        return None if converts else "hedge"  # "120 minutes, or 2 hours" is one answer.
+    in_parts = _TIME_PART.fullmatch(gap) and _TIME_UNIT.match(text, right.end)
+    if in_parts or _OR.fullmatch(gap):  # Neither part of "1 hour and 5 minutes" is the whole.
+        return "hedge"
     if _RANGE.fullmatch(gap):
         lead = text[max(0, left.start - 8) : left.start].lower()
         if lead.endswith("between ") or (gap != " and " and not lead.endswith("from ")):
             return "hedge"
-    return "list" if _LISTED.fullmatch(gap) else None
+    listed = _LISTED.fullmatch(gap)
+    if not listed or not text.startswith((listed["unit"] or "").rstrip("s"), right.end):
+        return None
+    is_bare_pair = gap in (" ", ", ", "; ") and _follows(_OPENING, text, left)
+    return "hedge" if is_bare_pair and _CLOSING.match(text, right.end) else "list"
 
 
 def _distinct(numbers: list[Number]) -> list[Number]:

@@ -1,6 +1,7 @@
 """The shape of a reply: its sentences, its questions, and where it marks an answer."""
 
 import re
+import unicodedata
 from typing import TypeAlias
 
 Span: TypeAlias = tuple[int, int]
@@ -12,7 +13,7 @@ MAX_MARKED_CHARS = 400
 CORRECTION = re.compile(
     r"\b(?:wait|actually|correction|corrected|mistake|sorry|revised|updated|apolog\w{1,4})\b", re.I
 )
-_SENTENCE_END = re.compile(r"\n|[。！？]|[.!?][*_\"”')]{0,3}+(?=\s)")
+_SENTENCE_END = re.compile(r"\n++|[。！？]|[.!?][*_\"”')]{0,3}+(?=\s)")
 _QUESTION = re.compile(r"[?？][*_\"”')\s]{0,8}+\Z")
 _MARK = re.compile(
     r"\\boxed *+\{|####(?= *+[-$]{0,2}[\d.,/]++ *+$)|^A:|答案[是为:：]"
@@ -21,6 +22,17 @@ _MARK = re.compile(
 )
 _LEAD_IN = re.compile(r"[\s*_:]{0,40}+(?:\\\[\s{0,9}|\$\$\s{0,9})?")
 _BRACE = re.compile(r"[{}]")
+_AFTERTHOUGHT = re.compile(r"\s{0,4}(?:or|alternatively)\b", re.IGNORECASE)
+_MARK_RUN = re.compile(r"(?:[^\w\x00-\x7f]|[\uff9e\uff9f]){30}")
+
+
+def normalised(text: str) -> str:
+    """The text in Unicode's compatibility form, with plain apostrophes and minus signs."""
+    if text.isascii():
+        return text
+    # Normalising sorts each run of combining marks in quadratic time, so long runs are broken.
+    text = unicodedata.normalize("NFKC", _MARK_RUN.sub(r"\g<0> ", text))
+    return text.replace("’", "'").replace("−", "-")
 
 
 def sentences(text: str, start: int = 0, stop: int | None = None) -> list[Span]:
@@ -56,7 +68,9 @@ def marked_answers(text: str) -> list[Span]:
             continue
         lead_in = _LEAD_IN.match(text, mark.end())
         start = lead_in.end() if lead_in else mark.end()
-        span = sentences(text, start, start + MAX_MARKED_CHARS)[0]
+        span, *later = sentences(text, start, start + MAX_MARKED_CHARS)
+        if later and _AFTERTHOUGHT.match(text, span[1]) and not is_question(text, later[0]):
+            span = (start, later[0][1])
         before = text[max(0, mark.start() - 6) : mark.start()].lower()
         if not is_question(text, span):
             (final if mark[0] == "####" or before == "final " else plain).append(span)

@@ -13,6 +13,7 @@ from manyturn.scorers.adapter import TextScorer, items, required_answer
 from manyturn.scorers.prose import CORRECTION, Span, unmatched
 
 MAX_DEPTH = 32
+MAX_ALTERNATIVES = 20
 
 _OPENING = re.compile(r"[\[{]")
 _TOKEN = re.compile(r'(?<=[\[{,:])\s*+"(?:[^"\\\n]++|\\.)*+"?|[\[\]{}]')
@@ -64,18 +65,20 @@ def _expected(task: Task) -> Json:
 
 
 def _offered(reply: str, kind: type) -> list[Json]:
-    """The reply's last value, after the one before it if that is offered as an alternative."""
+    """The reply's last value, after any that are offered as alternatives to it."""
     if kind not in (dict, list):
         value = _decode(_FENCE.sub("", reply))
         return [] if value in (_INVALID, None) or _depth(value) > MAX_DEPTH else [value]
     values = _values(reply)
     # A citation such as [1] is no rival to an object.
     values = [each for each in values if isinstance(each[1], kind)] or values
-    if len(values) > 1:
-        gap = _FENCE.sub("", reply[values[-2][0][1] : values[-1][0][0]])
-        if not CORRECTION.search(gap) and (_ALTERNATIVE.search(gap) or not _WORD.search(gap)):
-            return [value for _, value in values[-10:]]
-    return [value for _, value in values[-1:]]
+    first = len(values) - 1
+    while first > max(0, len(values) - MAX_ALTERNATIVES):
+        gap = _FENCE.sub("", reply[values[first - 1][0][1] : values[first][0][0]])
+        if CORRECTION.search(gap) or (_WORD.search(gap) and not _ALTERNATIVE.search(gap)):
+            break
+        first -= 1
+    return [value for _, value in values[first:]]
 
 
 def _values(text: str) -> list[tuple[Span, Json]]:
