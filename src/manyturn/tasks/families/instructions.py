@@ -24,7 +24,7 @@ _FORM_RULES = {
 def instructions(draw: Draw) -> Puzzle:
     """Take rules about the words and form of replies, then keep to them after some small talk."""
     room = draw.length - 1
-    places = [*draw.shuffled(["opening", "closing"]), "required"]
+    places = ["opening", "closing", "required"]
     keys = [Key(place, "keyword") for place in places[: min(room, draw.by_level(1, 2, 3))]]
     forms = draw.by_level(
         [],
