@@ -84,7 +84,7 @@ def _for_template(message: Message) -> dict[str, Json]:
                     f"hf: models read text only, and a message has a part of type "
                     f"{part['type']!r}. Serve the model, and use openai:MODEL@URL."
                 )
-    data = message.to_dict() | {"content": message.text}
+    data: dict[str, Json] = message.to_dict() | {"content": message.text}
     if message.reasoning:
         data["reasoning_content"] = message.reasoning
     for call, entry in zip(message.tool_calls, data.get("tool_calls") or (), strict=True):

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import GenerationConfig
 
 from manyturn.core.errors import ModelError, describe
 from manyturn.models.local.generation import Generation
@@ -54,8 +53,9 @@ class BatchEngine:
             allowance -= size if row.prompt_left else 0
             if size and not row.generation.request.over:
                 work.append((row, size))
-        if work:
-            self._run(work)
+        if work and not self._run(work) and len(work) > 1:
+            for item in work:  # Find the row at fault, and spare the others.
+                self._run([item])
         for row in [row for row in self._rows if row.generation.request.over]:
             self._rows.remove(row)
             self._remember(row)
@@ -96,7 +96,8 @@ class BatchEngine:
         shared = max((shared_length(generation.ids, ids) for ids in reading), default=0)
         return shared >= self._cache.match(generation.ids) + WORTH_WAITING_TOKENS
 
-    def _run(self, work: list[tuple[_Row, int]]) -> None:
+    def _run(self, work: list[tuple[_Row, int]]) -> bool:
+        """Run so many tokens of each row, and say whether that worked."""
         spans = []
         for row, size in work:
             ids, end = row.generation.ids, row.computed + size
@@ -106,16 +107,14 @@ class BatchEngine:
         except Exception as error:
             if len(work) == 1:
                 work[0][0].generation.request.end(_failure(error))
-            else:  # Find the row at fault, and spare the others.
-                for item in work:
-                    self._run([item])
-            return
+            return False
         for (row, size), span in zip(work, spans, strict=True):
             row.computed += size
             if row.computed == row.generation.prompt_tokens:
                 self._remember(row)
             if span.wants_logits:
                 row.generation.advance(next(logits))
+        return True
 
     def _remember(self, row: _Row) -> None:
         self._cache.store(row.generation.ids[: row.computed], row.states)
@@ -128,7 +127,7 @@ class PlainEngine:
     def __init__(self, model: Any) -> None:
         self.waiting: deque[Generation] = deque()
         self._model = model
-        model.generation_config = GenerationConfig()  # None of the publisher's penalties.
+        model.generation_config = type(model.generation_config)()  # No hidden penalties.
 
     @property
     def busy(self) -> bool:
@@ -165,8 +164,6 @@ class PlainEngine:
 
 
 def _failure(error: Exception) -> ModelError:
-    failure = ModelError(
+    return ModelError(
         f"The model failed ({describe(error)}). If memory ran out, lower batch or cache_gb."
     )
-    failure.__cause__ = error
-    return failure

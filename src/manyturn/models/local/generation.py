@@ -79,7 +79,7 @@ class Generation:
         self._rng = np.random.default_rng(None if options.seed is None else options.seed % 2**64)
         self._scores: list[tuple[float, float]] = []
         opening = THINK_TAGS[0] * thinking + (options.prefill or "")
-        context = self.ids[-4:] if options.prefill else ()
+        context = self.ids if options.prefill else ()
         self._text = ReplyText(chat.decode, options.stop, opening, context)
 
     def advance(self, logits: Logits) -> None:

@@ -74,13 +74,14 @@ def _weights(source: Source, dtype: Any) -> Any:
         base = _weights(source.base, dtype)
         adapted = PeftModel.from_pretrained(base, source.name, revision=source.commit)
         return adapted.merge_and_unload()
-    model, report = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
         source.name,
         revision=source.commit,
         dtype=dtype,
         trust_remote_code=False,
         output_loading_info=True,
     )
+    model, report = loaded
     if missing := report["missing_keys"]:  # transformers would fill them with random numbers.
         raise ValueError(f"its files lack {len(missing)} weights, such as {min(missing)}")
     return model

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from huggingface_hub import errors, hf_hub_download
+from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
 from manyturn.core.errors import InputError, describe
 from manyturn.core.hashing import digest
@@ -127,6 +127,8 @@ def _on_hub(name: str) -> Source:
 
 def _download(repository: str, name: str, commit: str | None = None) -> Path | None:
     try:
+        if commit and (known := try_to_load_from_cache(repository, name, revision=commit)):
+            return Path(known) if isinstance(known, str) else None  # Else known to be absent.
         return Path(hf_hub_download(repository, name, revision=commit))
     except errors.EntryNotFoundError:
         return None
