@@ -1,24 +1,19 @@
-"""95% intervals and tests for scores and paired differences, with the cluster as the unit.
-
-The plain t interval is too narrow when a few clusters carry all the variance, since a sample that
-happens to lack them looks certain. So both intervals here add a pseudo-cluster at each end of the
-scale, whose weight fades as more clusters bear witness to the variance.
-"""
+"""95% intervals and tests for scores and for paired differences."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from math import sqrt
-from typing import Self
+from dataclasses import dataclass
+from math import copysign, sqrt
 
 import numpy as np
 
 from manyturn.core.errors import InputError
-from manyturn.stats.inputs import Clusters, Floats, Runs, Scores, cluster_codes, numbers, shares
+from manyturn.stats.inputs import Clusters, Floats, Runs, Scores, numbers, shares
+from manyturn.stats.sample import ROUNDING, Sample
 
 ALPHA = 0.05
-ROUNDING = 1e-12
-FADE_WITNESSES = 12
+STRETCH = 3  # chosen by simulation, like the constants of `Sample`
+MAX_TRIALS = 1e10  # the beta quantile loses accuracy not far beyond
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,13 +41,13 @@ def mean_score(scores: Scores, clusters: Clusters = None) -> Estimate:
     """The mean of the tasks' mean scores, with a binomial interval at the effective sample size."""
     from scipy.special import betaincinv, ndtri
 
-    sample = _Sample.of(Runs.of(scores).means(), clusters)
+    sample = Sample.of(Runs.of(scores).means(), clusters)
     mean = sample.mean
     if sample.clusters < 2:
         return Estimate(mean, None, sample.clusters)
-    padding = sample.pseudo_weight * (mean**2 + (1 - mean) ** 2) / sample.size
-    trials = (mean * (1 - mean) + padding) / (sample.variance + padding / sample.size)
-    trials *= (ndtri(1 - ALPHA / 2) / _critical_t(sample.freedom)) ** 2
+    padding = sample.pseudo_weight * (mean**2 + (1 - mean) ** 2) / sample.units
+    trials = (mean * (1 - mean) + padding) / (sample.variance + padding / sample.units)
+    trials = min(trials * (ndtri(ALPHA / 2) / _critical_t(sample.freedom)) ** 2, MAX_TRIALS)
     right, wrong = trials * mean, trials * (1 - mean)
     low = betaincinv(right, wrong + 1, ALPHA / 2) if right else 0.0
     high = betaincinv(right + 1, wrong, 1 - ALPHA / 2) if wrong else 1.0
@@ -61,21 +56,22 @@ def mean_score(scores: Scores, clusters: Clusters = None) -> Estimate:
 
 def paired_difference(a: Scores, b: Scores, clusters: Clusters = None) -> Difference:
     """The mean score of `b` minus that of `a`, which hold the same tasks in the same order."""
-    sample = _Sample.of(_differences(a, b), clusters)
+    sample = Sample.of(_differences(a, b), clusters)
     if sample.clusters < 2:
         return Difference(sample.mean, None, None, None, sample.clusters)
-    (low, high), p = _t_test(*sample.padded(), sample.freedom)
+    test = _padded_test(sample)
+    low, high = test.interval()
     interval = max(low, -1.0), min(high, 1.0)
-    return Difference(sample.mean, interval, p, sample.stderr, sample.clusters)
+    return Difference(sample.mean, interval, test.p(), sample.stderr, sample.clusters)
 
 
 def clustered_t(values: Sequence[float], clusters: Clusters = None) -> Difference:
     """The plain cluster-robust t interval for the mean of `values`, which may be on any scale."""
-    sample = _Sample.of(numbers(values, "Values"), clusters)
+    sample = Sample.of(numbers(values, "Values"), clusters)
     if sample.clusters < 2:
         return Difference(sample.mean, None, None, None, sample.clusters)
-    interval, p = _t_test(sample.mean, sample.stderr, sample.clusters - 1)
-    return Difference(sample.mean, interval, p, sample.stderr, sample.clusters)
+    test = _TTest(sample.mean, sample.stderr, sample.clusters - 1)
+    return Difference(sample.mean, test.interval(), test.p(), sample.stderr, sample.clusters)
 
 
 def tasks_needed(
@@ -90,15 +86,19 @@ def tasks_needed(
     if not all(0 < chance < 1 for chance in numbers([power, alpha], "power and alpha")):
         raise InputError(f"power and alpha must lie between 0 and 1, not {power} and {alpha}.")
     differences = _differences(a, b)
-    sample, present = _Sample.of(differences, clusters), differences.size
+    sample, present = Sample.of(differences, clusters), differences.size
     if not sample.mean:
         return None
 
     def settles(tasks: int, margin: float) -> bool:
         grown = sample.scaled(tasks / present)
-        centre, error = grown.padded()
-        bar = _critical_t(grown.freedom, alpha) * error + margin * sqrt(grown.variance)
-        return tasks * sample.clusters >= 2 * present and abs(centre) > bar
+        test = _padded_test(grown)
+        critical = _critical_t(grown.freedom, alpha)
+        # The estimate and its error vary together from run to run, strongly so if few tasks differ.
+        slope = copysign(critical / (2 * test.error), grown.mean)
+        scatter = grown.variance - 2 * slope * grown.third_moment + slope**2 * grown.variance_noise
+        bar = critical * test.error + margin * sqrt(max(scatter, 0))
+        return grown.clusters >= 2 and test.distance > bar
 
     margin = float(ndtri(power))
     candidates = range(2 if settles(present, 0) else present + 1, 2**62)
@@ -113,60 +113,6 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [min(float(value), 1.0) for value in p]
 
 
-@dataclass(frozen=True, slots=True)
-class _Sample:
-    """What the intervals need to know of one value a task."""
-
-    mean: float
-    clusters: int
-    stderr: float
-    variance: float
-    """Of the mean, corrected for the pull of large clusters on it (CR2)."""
-    size: float
-    """Kish's effective number of clusters, which is lower when their sizes differ."""
-    witnesses: float
-    """The effective number of clusters that carry the variance; 0 if there is none."""
-
-    @classmethod
-    def of(cls, values: Floats, clusters: Clusters) -> Self:
-        if not values.size:
-            raise InputError("There are no values. Give at least one.")
-        codes = cluster_codes(clusters, values.size)
-        weights = np.bincount(codes) / values.size
-        count, mean = weights.size, float(values.mean())
-        noise = ROUNDING * float(np.abs(values).max())
-        mean = mean if abs(mean) > noise else 0.0
-        size = 1 / float(np.square(weights).sum())
-        residuals = np.bincount(codes, weights=values - mean) / values.size
-        if count < 2 or np.abs(residuals / weights).max() <= noise:
-            return cls(mean, count, 0.0, 0.0, size, 0.0)
-        squares = np.square(residuals)
-        stderr = sqrt(squares.sum() * count / (count - 1))
-        variance = float((squares / (1 - weights)).sum())
-        witnesses = 1 / float(np.square(squares / squares.sum()).sum())
-        return cls(mean, count, stderr, variance, size, witnesses)
-
-    @property
-    def freedom(self) -> float:
-        return max(self.size - 1, 1)
-
-    @property
-    def pseudo_weight(self) -> float:
-        return 1 / (1 + (self.witnesses / FADE_WITNESSES) ** 4)
-
-    def padded(self) -> tuple[float, float]:
-        """The mean and its standard error once pseudo-clusters at -1 and 1 are added."""
-        total = self.size + 2 * self.pseudo_weight
-        share = self.size / total
-        spread = (1 - share) * (1 + share * self.mean**2)
-        return share * self.mean, sqrt(share**2 * self.variance + spread / max(total - 1, 1))
-
-    def scaled(self, factor: float) -> Self:
-        """What to expect of `factor` times as many clusters like these."""
-        size, witnesses = self.size * factor, self.witnesses * factor
-        return replace(self, variance=self.variance / factor, size=size, witnesses=witnesses)
-
-
 def _differences(a: Scores, b: Scores) -> Floats:
     before, after = Runs.of(a).means(), Runs.of(b).means()
     if before.size != after.size:
@@ -178,15 +124,46 @@ def _differences(a: Scores, b: Scores) -> Floats:
     return np.where(np.abs(after - before) > ROUNDING, after - before, 0.0)
 
 
+def _padded_test(sample: Sample) -> "_TTest":
+    """The test of a difference, once pseudo-observations at -1 and 1 have joined the sample.
+
+    Where cluster sizes differ, an extreme may yet strike a large one: the long tail is stretched.
+    """
+    total = sample.units + 2 * sample.pseudo_weight
+    share = sample.units / total
+    padding = 2 * sample.pseudo_weight / total * (1 + share * sample.mean**2) / max(total - 1, 1)
+    variance = share**2 * sample.variance + padding
+    stretch = sample.imbalance * sample.third_moment / variance
+    return _TTest(share * sample.mean, sqrt(variance), sample.freedom, STRETCH * stretch)
+
+
 def _critical_t(freedom: float, alpha: float = ALPHA) -> float:
     from scipy.special import stdtrit
 
     return -float(stdtrit(freedom, alpha / 2))
 
 
-def _t_test(centre: float, error: float, freedom: float) -> tuple[tuple[float, float], float]:
-    from scipy.special import stdtr
+@dataclass(frozen=True, slots=True)
+class _TTest:
+    centre: float
+    error: float
+    freedom: float
+    stretch: float = 0.0
+    """Moves one end of the interval outwards: the lower if negative, else the upper."""
 
-    reach = _critical_t(freedom) * error
-    p = 2 * float(stdtr(freedom, -abs(centre) / error)) if error else float(centre == 0)
-    return (centre - reach, centre + reach), p
+    @property
+    def distance(self) -> float:
+        """How far the centre is from zero, less any stretch towards zero."""
+        return max(self.centre + min(self.stretch, 0), -self.centre - max(self.stretch, 0), 0)
+
+    def interval(self) -> tuple[float, float]:
+        reach = _critical_t(self.freedom) * self.error
+        low, high = sorted([self.centre, self.centre + self.stretch])
+        return low - reach, high + reach
+
+    def p(self) -> float:
+        from scipy.special import stdtr
+
+        if not self.error:
+            return float(not self.distance)
+        return 2 * float(stdtr(self.freedom, -self.distance / self.error))

@@ -55,7 +55,8 @@ def _quantile(ordered: Runs, level: float) -> Floats:
     position = level * (ordered.counts - 1)
     below = ordered.values[ordered.starts + np.floor(position).astype(np.intp)]
     above = ordered.values[ordered.starts + np.ceil(position).astype(np.intp)]
-    return below + (above - below) * (position % 1)
+    quantiles: Floats = below + (above - below) * (position % 1)
+    return quantiles
 
 
 def _passes(runs: Runs) -> Ints:
