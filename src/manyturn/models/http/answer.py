@@ -84,8 +84,6 @@ class Answer:
 
 def network_failure(error: Exception) -> AttemptError:
     """Say what happened in our own words, since aiohttp's may quote headers or a proxy's login."""
-    if isinstance(error, aiohttp.ConnectionTimeoutError):
-        return AttemptError(Kind.UNREACHABLE, "no connection was made in time")
     if isinstance(error, TimeoutError):
         return AttemptError(Kind.TIMEOUT, "the answer took too long")
     if isinstance(error, aiohttp.ClientSSLError):

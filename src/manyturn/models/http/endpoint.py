@@ -43,7 +43,7 @@ class Endpoint:
         if not proxy.startswith(("http://", "https://")):
             raise InputError(
                 f"Only HTTP proxies work, and the environment names another kind for {self.url}. "
-                f"Set {url.scheme.upper()}_PROXY to an http:// address, or add the host to NO_PROXY."
+                f"Set {url.scheme.upper()}_PROXY to an http:// URL, or add the host to NO_PROXY."
             )
         return proxy
 

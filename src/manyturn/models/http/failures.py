@@ -15,6 +15,7 @@ from manyturn.core.messages import Json
 
 RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 _MAX_REASON_CHARS = 20_000
+_WEB_PAGE = "a web page"
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
@@ -113,7 +114,7 @@ def classify(status: int, body: bytes) -> tuple[Kind, str]:
         return Kind.KEY, reason
     if status == 404 or (status in (400, 422) and _NO_MODEL.search(signs)):
         return Kind.NOT_FOUND, reason
-    if status < 400 or status in (405, 501):
+    if status < 400 or status in (405, 501) or (status, reason) == (400, _WEB_PAGE):
         return Kind.NOT_CHAT, reason
     if status in (429, 529):
         return Kind.BUSY, reason
@@ -141,7 +142,7 @@ def _error_object(body: bytes) -> dict[str, Json]:
         data = msgspec.json.decode(body)
     except (ValueError, RecursionError, msgspec.DecodeError):
         text = body[:_MAX_REASON_CHARS].decode(errors="replace")
-        return {"message": "a web page" if text.lstrip().startswith("<") else text}
+        return {"message": _WEB_PAGE if text.lstrip().startswith("<") else text}
     if isinstance(data, list) and data:  # Gemini.
         data = data[0]
     if isinstance(data, dict):

@@ -38,7 +38,7 @@ class HttpModel:
         ).decode()
         self._extra = extra
         self._prices = prices
-        self._refusals = Refusals(name)
+        self._refusals = Refusals(name, extra)
 
     def __repr__(self) -> str:
         return f"HttpModel({self.name!r} at {self.transport.endpoint.url})"

@@ -186,5 +186,6 @@ def _tokens(body: dict[str, Json], choice: dict[str, Json]) -> Tokens | None:
 def _logprob(entry: dict[str, Json]) -> float:
     """Finite, so that it can be stored: servers write an impossible token as null or -inf."""
     value = entry.get("logprob")
-    usable = value is not None and value > _PLACEHOLDER_LOGPROB
-    return min(0.0, float(value)) if usable else _PLACEHOLDER_LOGPROB
+    if value is not None and value > _PLACEHOLDER_LOGPROB:
+        return min(0.0, float(value))
+    return _PLACEHOLDER_LOGPROB

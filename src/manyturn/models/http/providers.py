@@ -28,7 +28,7 @@ class _Provider:
     name: str
     url: str
     url_env: str = ""
-    key_env: str = ""
+    key_envs: tuple[str, ...] = ()
     wire: Literal["openai", "anthropic"] = "openai"
     extra: dict[str, Json] = field(default_factory=dict)
 
@@ -83,8 +83,9 @@ def _endpoint(provider: _Provider, url: str | None, key_env: str | None) -> Endp
         base = parse_address(url, "The address in the model's spec")
     else:
         base = parse_address(_usual_address(provider), provider.url_env or provider.url)
-        key_env = key_env or provider.key_env or None
-    hosted = url is None and bool(provider.key_env) and _is_default(provider, base.geturl())
+        usual = [*filter(os.environ.get, provider.key_envs), *provider.key_envs]
+        key_env = key_env or next(iter(usual), None)
+    hosted = url is None and bool(provider.key_envs) and _is_default(provider, base.geturl())
     key = _read_key(key_env, required=named_key or hosted) if key_env else ""
     if provider.wire == "anthropic":
         headers = {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
@@ -133,7 +134,7 @@ def _parse_extra(text: str | None) -> dict[str, Json]:
 
 
 openai = _factory(
-    _Provider("openai", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
+    _Provider("openai", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)),
     "openai:MODEL for OpenAI, or openai:MODEL@URL for any compatible server.",
 )
 anthropic = _factory(
@@ -141,7 +142,7 @@ anthropic = _factory(
         "anthropic",
         "https://api.anthropic.com",
         "ANTHROPIC_BASE_URL",
-        "ANTHROPIC_API_KEY",
+        ("ANTHROPIC_API_KEY",),
         wire="anthropic",
     ),
     "anthropic:MODEL for Anthropic, or anthropic:MODEL@URL for any compatible server.",
@@ -155,7 +156,7 @@ openrouter = _factory(
         "openrouter",
         "https://openrouter.ai/api/v1",
         "OPENROUTER_BASE_URL",
-        "OPENROUTER_API_KEY",
+        ("OPENROUTER_API_KEY",),
         # Left on, it cuts the middle out of long prompts, which looks like a model that forgets.
         extra={"plugins": [{"id": "context-compression", "enabled": False}]},
     ),
@@ -165,7 +166,7 @@ gemini = _factory(
     _Provider(
         "gemini",
         "https://generativelanguage.googleapis.com/v1beta/openai",
-        key_env="GEMINI_API_KEY",
+        key_envs=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     ),
     "gemini:MODEL for Google's Gemini API.",
 )

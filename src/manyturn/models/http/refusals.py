@@ -23,10 +23,11 @@ _VOID_THINKING = re.compile(r"(?=.*thinking)(?=.*(signature|bound|binding|modifi
 
 
 class Refusals:
-    """What one server has refused so far."""
+    """What one server has refused so far. Every request carries the `spec_fields`."""
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, spec_fields: Collection[str]) -> None:
         self._model = model
+        self._spec_fields = spec_fields
         self._fields: set[str] = set()
         self._message_fields: set[str] = set()
         self._needs_text = False
@@ -57,26 +58,34 @@ class Refusals:
             self._voids_thinking = True
 
     def _learn_field(self, sent: dict[str, Json], reason: str, required: Collection[str]) -> None:
-        named = set(re.findall(r"\w+", reason))
-        refusal = f"{self._model} answered: {' '.join(reason.split())[:300]}"
+        named = set(re.findall(r"\w+", _UNSUPPORTED.sub(" ", reason)))
+        droppable = ("max_tokens", *_HARMLESS, *_MEANINGFUL)
+        fields = [name for name in droppable if name in named and name in sent.keys() - required]
+        returned = {key for message in sent["messages"] for key in message} - {*_MESSAGE_CORE}
+        said = " ".join(reason.split())[:300]
         if named.intersection(_PREFILL) and sent["messages"][-1]["role"] == "assistant":
             raise FatalError(
-                f"This run needs the model to continue a started reply (prefill), but {refusal} "
-                "Use hf:, a vLLM or llama.cpp server, or a model that can."
+                f"This run needs {self._model} to continue a started reply (prefill), and its "
+                f"server refuses ({said}). Use hf:, vLLM, llama.cpp or a model that can."
             )
-        returned = {key for message in sent["messages"] for key in message} - {*_MESSAGE_CORE}
-        if refused := named & returned:
-            self._message_fields |= refused
-            return
-        for name in ("max_tokens", *_HARMLESS, *_MEANINGFUL):
-            if name in named and name in sent and name not in required:
-                if name in _MEANINGFUL and name not in self._fields:
-                    logging.getLogger("manyturn").warning(
-                        "%s does not take %s=%r, so it is left out and results may differ.",
-                        *(self._model, name, sent[name]),
-                    )
-                self._fields |= {name, "top_logprobs"} if name == "logprobs" else {name}
-                return
+        if named & returned and ("messages" in named or not fields):
+            self._message_fields |= named & returned
+        elif fields:
+            self._drop(fields[0], sent[fields[0]])
+        elif own := sorted(named.intersection(self._spec_fields)):
+            raise FatalError(
+                f"The server of {self._model} refuses {own[0]} ({said}). Take it out of extra."
+            )
+
+    def _drop(self, name: str, value: Json) -> None:
+        if name in _MEANINGFUL and name not in self._fields:
+            logging.getLogger("manyturn").warning(
+                "%s does not take %s=%r, so it is left out and results may differ.",
+                self._model,
+                name,
+                value,
+            )
+        self._fields |= {name, "top_logprobs"} if name == "logprobs" else {name}
 
 
 def _without(data: dict[str, Json], keys: Collection[str]) -> dict[str, Json]:

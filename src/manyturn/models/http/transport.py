@@ -110,11 +110,10 @@ class Transport:
             )
         except NETWORK_ERRORS as error:
             if isinstance(error, aiohttp.ConnectionTimeoutError) and pool.connector.has_connected:
-                raise AttemptError(Kind.BUSY, "it accepts no more connections") from None
-            failure = network_failure(error)
-            if failure.kind is Kind.TIMEOUT and not pool.connector.has_connected:
-                failure = AttemptError(Kind.UNREACHABLE, "no connection was made in time")
-            raise failure from None
+                raise AttemptError(Kind.PASSING, "it accepts no more connections") from None
+            if isinstance(error, TimeoutError) and not pool.connector.has_connected:
+                raise AttemptError(Kind.UNREACHABLE, "no connection was made in time") from None
+            raise network_failure(error) from None
         try:
             answer = Answer(response, started)
             if response.status < 300:
