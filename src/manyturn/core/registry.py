@@ -113,6 +113,23 @@ class Registry(Generic[T]):
             and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
         }
 
+    def catalogue(self) -> list[dict[str, Any]]:
+        """Each part's name, summary, and options with their defaults, as JSON."""
+        entries = []
+        for name in self.names():
+            try:
+                factory = self.factory(name)
+            except InputError as error:  # One broken package must not hide the rest.
+                entries.append({"name": name, "summary": str(error), "options": {}})
+                continue
+            defaults = {
+                key: None if parameter.default is parameter.empty else parameter.default
+                for key, parameter in self.options(factory).items()
+            }
+            options = msgspec.to_builtins(defaults, enc_hook=str)
+            entries.append({"name": name, "summary": summary(factory), "options": options})
+        return entries
+
     def find(self, text: str) -> Part[T]:
         """Check a spec against its factory. A `py:` spec runs its file."""
         spec, revision = parse_spec(text), ""

@@ -1,0 +1,3 @@
+from manyturn.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What a run shows: figures, contrasts, and the reports that present them."""

@@ -1,0 +1,96 @@
+"""The figures of one arm."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from statistics import fmean
+from typing import TypeVar
+
+import numpy as np
+
+from manyturn import stats
+from manyturn.core.messages import Json
+from manyturn.runs.reader import ArmRecord, TaskRef
+
+Number = TypeVar("Number", int, float)
+
+_EVERY_K_UP_TO = 16
+
+
+class ArmResult:
+    """An arm's episodes, reduced to figures. Tasks weigh equally, and errors have no score."""
+
+    def __init__(self, record: ArmRecord) -> None:
+        self.arm = record.arm
+        self.not_run = record.not_run
+        self.summaries = record.summaries
+        self.ran = [each for repeats in record.summaries.values() for each in repeats.values()]
+        self.scored = [each for each in self.ran if each.score is not None]
+        self.errors = len(self.ran) - len(self.scored)
+        self.scores: dict[TaskRef, list[float]] = {
+            task: scores
+            for task, repeats in record.summaries.items()
+            if (scores := [each.score for each in repeats.values() if each.score is not None])
+        }
+
+    @property
+    def planned(self) -> int:
+        return len(self.ran) + self.not_run
+
+    @cached_property
+    def estimate(self) -> stats.Estimate | None:
+        if not self.scores:
+            return None
+        return stats.mean_score(list(self.scores.values()), clusters_of(self.scores))
+
+    @cached_property
+    def figures(self) -> dict[str, Json]:
+        """The arm's entry in a report's JSON."""
+        scores = list(self.scores.values())
+        repeats = min(map(len, scores), default=0)
+        ks = [k for k in range(1, repeats + 1) if k <= _EVERY_K_UP_TO or k in (repeats, k & -k)]
+        latencies = [seconds for each in self.scored for seconds in each.latencies_s]
+        p50, p95 = np.quantile(latencies, [0.5, 0.95]).tolist() if latencies else (None, None)
+        truncated = sum(each.truncated_replies for each in self.scored)
+        interval = self.estimate.interval if self.estimate else None
+        return {
+            "id": self.arm.id,
+            "model": self.arm.model,
+            "protocol": self.arm.protocol,
+            "context": self.arm.context,
+            "settings": self.arm.settings,
+            "tasks": len(scores),
+            "episodes": len(self.scored),
+            "errors": self.errors,
+            "not_run": self.not_run,
+            "endings": dict(Counter(each.reason for each in self.scored).most_common()),
+            "truncated_replies": truncated / len(latencies) if latencies else None,
+            "score": self.estimate.value if self.estimate else None,
+            "interval": list(interval) if interval else None,
+            "aptitude": stats.aptitude(scores) if scores else None,
+            "unreliability": stats.unreliability(scores) if scores else None,
+            "pass_at_k": {str(k): stats.pass_at_k(scores, k) for k in ks},
+            "pass_hat_k": {str(k): stats.pass_hat_k(scores, k) for k in ks},
+            "prompt_tokens": self._total(each.prompt_tokens for each in self.ran),
+            "completion_tokens": self._total(each.completion_tokens for each in self.ran),
+            "cost_usd": self._total(each.cost_usd for each in self.ran),
+            "latency_s": {"p50": p50, "p95": p95},
+            "metrics": self._metrics(),
+        }
+
+    def _total(self, shares: Iterable[Number | None]) -> Number | None:
+        known = [share for share in shares if share is not None]
+        answered = any(each.latencies_s for each in self.ran)
+        return sum(known) if answered and len(known) == len(self.ran) else None
+
+    def _metrics(self) -> dict[str, float]:
+        values = defaultdict(list)
+        for each in self.scored:
+            for name, value in each.metrics.items():
+                values[name].append(value)
+        return {name: fmean(defined) for name, defined in values.items()}
+
+
+def clusters_of(tasks: Iterable[TaskRef]) -> list[str]:
+    """A label for each task, shared by those that count as one unit."""
+    return [f"t{task.id}" if task.cluster is None else f"c{task.cluster}" for task in tasks]

@@ -1,0 +1,73 @@
+"""What a reader must know before trusting a report's figures."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from manyturn.analysis.arms import ArmResult
+from manyturn.analysis.contrasts import Contrast
+from manyturn.analysis.phrases import counted
+
+_FEW_CLUSTERS = 20
+_CONCAT_FLOOR = 0.8
+_CONTROLS = ("style=neutral", "style=correction")
+
+
+def caveats(
+    arms: Sequence[ArmResult], labels: Sequence[str], contrasts: Sequence[Contrast]
+) -> Iterator[str]:
+    """Each caveat as a sentence or two, the gravest first."""
+    named = list(zip(arms, labels, strict=True))
+    for result, label in named:
+        if len(result.scored) < result.planned:
+            yield _incomplete(result, label)
+    for result, label in named:
+        if cut := sum(each.prompt_cut for each in result.ran):
+            yield (
+                f"{label}: in {counted(cut, 'episode')} the conversation grew but the server's "
+                "token count did not. It may be cutting prompts silently, which looks like "
+                "forgetting. Raise its context length."
+            )
+    if shares := _shares([(label, result.figures["truncated_replies"]) for result, label in named]):
+        yield f"Replies were cut off by the token cap ({shares}). Try a higher --max-tokens."
+    overflows = [
+        (label, result.figures["endings"].get("context_overflow", 0) / max(1, len(result.scored)))
+        for result, label in named
+    ]
+    if shares := _shares(overflows):
+        yield f"Conversations outgrew the context window ({shares}), and were scored as they stood."
+    for contrast in contrasts:
+        protocols = arms[contrast.a].arm.protocol, arms[contrast.b].arm.protocol
+        if protocols == ("full", "concat") and contrast.score_b < _CONCAT_FLOOR * contrast.score_a:
+            yield (
+                f"{labels[contrast.b]} keeps under {_CONCAT_FLOOR:.0%} of the full score, so the "
+                "shards' wording costs points even in one message. Check that they hold every fact."
+            )
+    pushes = [result.arm.protocol for result in arms if result.arm.protocol.startswith("pushback")]
+    if pushes and (lacking := [c for c in _CONTROLS if not any(c in push for push in pushes)]):
+        flags = " ".join(f"--protocol pushback:{control}" for control in lacking)
+        yield f"A flip rate means little without its controls. Add: {flags}"
+    units = min((result.estimate.clusters for result in arms if result.estimate), default=None)
+    if units is not None and units < _FEW_CLUSTERS:
+        yield (
+            f"With {counted(units, 'independent task')}, intervals are rough. "
+            f"Use {_FEW_CLUSTERS} or more."
+        )
+
+
+def _incomplete(result: ArmResult, label: str) -> str:
+    text = f"{label}: {len(result.scored):,} of {result.planned:,} scored."
+    if result.not_run:
+        text += f" {result.not_run:,} not run."
+    if result.errors:
+        reasons = Counter(each.reason for each in result.ran if each.score is None)
+        reason = reasons.most_common(1)[0][0][:400].rstrip(".")
+        text += f" {result.errors:,} in error, left out and not counted as wrong: {reason}."
+    return f"{text} The same eval tries them again."
+
+
+def _shares(rates: Sequence[tuple[str, float | None]]) -> str:
+    return ", ".join(
+        f"{f'{rate:.0%}' if rate >= 0.01 else 'under 1%'} in {label}"
+        for label, rate in rates
+        if rate
+    )

@@ -1,0 +1,76 @@
+"""Names and figures as a reader sees them. Scores are shown in points, from 0 to 100."""
+
+from collections.abc import Sequence
+
+from manyturn.analysis.arms import ArmResult
+from manyturn.analysis.contrasts import Contrast
+from manyturn.core.episodes import Arm
+
+MISSING = "–"
+
+
+def arm_labels(arms: Sequence[Arm]) -> list[str]:
+    """Name each arm by its protocol, and by whatever else sets it apart."""
+    several_models = len({arm.model for arm in arms}) > 1
+    keys = dict.fromkeys(key for arm in arms for key in arm.settings)
+    varied = [key for key in keys if len({repr(arm.settings.get(key)) for arm in arms}) > 1]
+    labels = []
+    for arm in arms:
+        words = [arm.model] * several_models + [arm.protocol]
+        if arm.context != "none":
+            words.append(f"with {arm.context}")
+        if varied:
+            settings = (f"{key}={arm.settings.get(key, 'default')}" for key in varied)
+            words.append(f"({', '.join(settings)})")
+        labels.append(" ".join(words))
+    return labels
+
+
+def points(value: float | None, *, signed: bool = False) -> str:
+    if value is None:
+        return MISSING
+    return f"{100 * value:{'+' if signed else ''}z.1f}"
+
+
+def span(interval: Sequence[float] | None, *, signed: bool = False) -> str:
+    return " to ".join(points(end, signed=signed) for end in interval) if interval else MISSING
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def arm_sentence(result: ArmResult, label: str) -> str:
+    """One arm's score."""
+    if result.estimate is None:
+        return f"No episode of {label} was scored, so it has no score."
+    interval = result.estimate.interval
+    return (
+        f"Under {label}, the score is {points(result.estimate.value)}"
+        f"{f' (95% interval {span(interval)})' if interval else ''} "
+        f"on {counted(len(result.scores), 'task')}."
+    )
+
+
+def contrast_sentence(contrast: Contrast, subject: str, in_a: str, in_b: str) -> str:
+    """What was lost or gained. `in_a` and `in_b` follow a score, as in "in one message"."""
+    scores = (
+        f"{points(contrast.score_b)} {in_b} against {points(contrast.score_a)} {in_a}, "
+        f"on {counted(len(contrast.pairs), 'task')}"
+    )
+    if contrast.interval is None:
+        return f"{subject} scored {scores}: too few to tell a difference from chance."
+    if contrast.settled:
+        verb = "lost" if contrast.delta < 0 else "gained"
+        size, interval = points(abs(contrast.delta)), span(sorted(map(abs, contrast.interval)))
+        return f"{subject} {verb} {size} points (95% interval {interval}): {scores}."
+    low, high = contrast.interval
+    caveat = "" if low <= 0 <= high else ", before allowing for the number of contrasts"
+    sentence = (
+        f"{subject} shows no clear difference: {scores} "
+        f"({points(contrast.delta, signed=True)} points, "
+        f"95% interval {span(contrast.interval, signed=True)}{caveat})."
+    )
+    if contrast.tasks_needed:
+        sentence += f" If it is real, about {contrast.tasks_needed:,} tasks would settle it."
+    return sentence

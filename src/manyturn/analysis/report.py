@@ -1,0 +1,153 @@
+"""The report of a run: a sentence, the figures, and a failed conversation beside its twin."""
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from rich.console import Console, RenderableType
+
+from manyturn.analysis import render
+from manyturn.analysis.arms import ArmResult
+from manyturn.analysis.caveats import caveats
+from manyturn.analysis.contrasts import Contrast, baseline_pairs, contrast_arms
+from manyturn.analysis.page import Page, Transcript, spoken, tables, transcript
+from manyturn.analysis.phrases import arm_labels, arm_sentence, contrast_sentence
+from manyturn.core.episodes import SUCCESS
+from manyturn.core.messages import Json
+from manyturn.runs.reader import TaskRef, read_arms, read_episode
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The results of one or more runs, and how to word them."""
+
+    arms: Sequence[ArmResult]
+    paths: Sequence[Path]
+    """The run that holds each arm."""
+    labels: Sequence[str]
+    contrasts: Sequence[Contrast]
+    lead: Contrast | None
+    """The contrast that the headline and the example are about."""
+    headline: str
+    notes: Sequence[str] = ()
+
+    @property
+    def complete(self) -> bool:
+        """Whether every episode was scored."""
+        return all(len(result.scored) == result.planned for result in self.arms)
+
+    def to_dict(self) -> dict[str, Json]:
+        return {
+            "arms": [result.figures for result in self.arms],
+            "contrasts": [contrast.to_dict() for contrast in self.contrasts],
+        }
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        return [*self.notes, *caveats(self.arms, self.labels, self.contrasts)]
+
+    @cached_property
+    def page(self) -> Page:
+        figures = [result.figures for result in self.arms]
+        headline = self.headline
+        if not self.complete:
+            scored = sum(len(result.scored) for result in self.arms)
+            planned = sum(result.planned for result in self.arms)
+            headline += f" Incomplete: {scored:,} of {planned:,} scored."
+        shown = list(tables(figures, self.labels, self.contrasts)) if figures else []
+        return Page(headline, shown, self.caveats, *self._example())
+
+    def _example(self) -> tuple[str, list[Transcript]]:
+        episodes = [
+            (self.labels[arm], read_episode(self.paths[arm], self.arms[arm].arm, task, repeat))
+            for arm, task, repeat in self._failure()
+        ]
+        if not episodes:
+            return "", []
+        task = episodes[0][1].task
+        assert task is not None
+        answers = [check.answer for check in task.checks() if check.answer is not None]
+        expected = f" (expected: {'; '.join(map(spoken, answers))})" if answers else ""
+        shown = [transcript(label, episode) for label, episode in episodes]
+        return f"A failure, on task {task.id}{expected}:", shown
+
+    def _failure(self) -> list[tuple[int, TaskRef, int]]:
+        """The lead contrast's widest loss with its twin; with no contrast, any failed episode."""
+        if lead := self.lead:
+            before, after = self.arms[lead.a].summaries, self.arms[lead.b].summaries
+            twins = (
+                (twin.score - each.score, [(lead.b, task_b, repeat), (lead.a, task_a, repeat)])
+                for task_a, task_b in lead.pairs
+                for repeat, each in after[task_b].items()
+                if each.score is not None and each.score < SUCCESS
+                if (twin := before[task_a].get(repeat)) and twin.score is not None
+            )
+            return max(twins, key=lambda pair: pair[0], default=(0, []))[1]
+        failures = (
+            (index, task, repeat)
+            for index, result in enumerate(self.arms)
+            for task, repeats in result.summaries.items()
+            for repeat, each in repeats.items()
+            if each.score is not None and each.score < SUCCESS
+        )
+        return list(islice(failures, 1))
+
+
+class Report:
+    """Prints as text, renders in a notebook, and converts to the JSON of `manyturn report`."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+
+    def to_dict(self) -> dict[str, Json]:
+        """The arms and their contrasts."""
+        return self._findings.to_dict()
+
+    def __repr__(self) -> str:
+        output = io.StringIO()
+        Console(file=output, width=100, color_system=None, force_jupyter=False).print(self)
+        return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
+        return render.to_terminal(self._findings.page)
+
+    def _repr_html_(self) -> str:
+        return render.to_html(self._findings.page)
+
+
+def analyse(path: Path) -> Findings:
+    """Contrast each arm of a run with its baselines."""
+    results = [ArmResult(record) for record in read_arms(path)]
+    arms = [result.arm for result in results]
+    labels = arm_labels(arms)
+    contrasts = contrast_arms(results, list(baseline_pairs(arms)))
+    lead = _lead(results, contrasts)
+    if lead is not None:
+        a, b = arms[lead.a], arms[lead.b]
+        subject = b.model if a.model == b.model else "The second model"
+        in_a, in_b = f"under {labels[lead.a]}", f"under {labels[lead.b]}"
+        if a.protocol == "full" and b.protocol not in ("full", "concat"):
+            in_a, in_b = "in one message", f"over several turns ({labels[lead.b]})"
+        headline = contrast_sentence(lead, subject, in_a, in_b)
+    elif results:
+        headline = " ".join(map(arm_sentence, results[:3], labels))
+    else:
+        headline = "This run holds no episodes."
+    return Findings(results, [path] * len(arms), labels, contrasts, lead, headline)
+
+
+def _lead(arms: Sequence[ArmResult], contrasts: Sequence[Contrast]) -> Contrast | None:
+    """`sharded` against `full` is what most runs are about; failing that, the largest loss."""
+
+    def is_the_gap(contrast: Contrast) -> bool:
+        a, b = arms[contrast.a].arm, arms[contrast.b].arm
+        return a.protocol == "full" and b.protocol.startswith("sharded") and b.context == "none"
+
+    return min(
+        contrasts,
+        key=lambda each: (not is_the_gap(each), not each.settled, each.delta),
+        default=None,
+    )

@@ -1,0 +1,152 @@
+"""The entry points for Python programs. The command line calls these too."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import math
+import os
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from manyturn.analysis.report import Report, analyse
+from manyturn.core.calls import Options
+from manyturn.core.episodes import Episode
+from manyturn.core.errors import InputError
+from manyturn.models import close_model
+from manyturn.runs import database
+from manyturn.runs.plan import ModelSource, make_plan, name_model
+from manyturn.runs.progress import Progress
+from manyturn.runs.reader import read_episodes
+from manyturn.runs.runner import run_plan
+from manyturn.runs.store import open_store
+from manyturn.runs.taskset import TaskSource, load_tasks
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Run:
+    """A stored run. It holds no open file, and shows what is there at the time of each call."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+
+    def report(self) -> Report:
+        """Scores, intervals and paired contrasts."""
+        return Report(analyse(self.path))
+
+    def episodes(self) -> Iterator[Episode]:
+        """Every episode that ran, scored or in error, one at a time."""
+        return read_episodes(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+
+def open_run(path: str | os.PathLike[str]) -> Run:
+    """Open a run that `evaluate` or `manyturn eval` made."""
+    with database.reading(Path(path)):
+        return Run(path)
+
+
+async def aevaluate(
+    tasks: TaskSource,
+    model: ModelSource | Sequence[ModelSource],
+    *,
+    out: str | os.PathLike[str],
+    protocols: Sequence[str] = (),
+    contexts: Sequence[str] = (),
+    scorer: str | None = None,
+    repeats: int = 1,
+    limit: int | None = None,
+    seed: int = 0,
+    concurrency: int = 32,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    budget_tokens: int | None = None,
+    trust: bool = False,
+    progress: bool = True,
+) -> Run:
+    """Play every task under each model, protocol and context, and keep the episodes in `out`.
+
+    Calling it again resumes or extends the run. An episode that fails is recorded; what stops
+    the whole run (a wrong key, a spent budget) raises `FatalError`, with all that was done saved.
+    """
+    _check_counts(
+        repeats=repeats,
+        limit=limit,
+        concurrency=concurrency,
+        max_tokens=max_tokens,
+        budget_tokens=budget_tokens,
+    )
+    if temperature is not None and not 0 <= temperature < math.inf:
+        raise InputError(f"temperature cannot be {temperature}. Give 0 or more.")
+    temperature = None if temperature is None else float(temperature)
+    options = Options(temperature=temperature, max_tokens=max_tokens, seed=seed)
+    task_set = load_tasks(tasks, scorer=scorer, limit=limit, trust=trust)
+    async with contextlib.AsyncExitStack() as stack:
+        models = []
+        for source in _listed(model):
+            models.append(name_model(source))
+            if isinstance(source, str):
+                stack.push_async_callback(close_model, models[-1].model)
+        plan = make_plan(task_set, models, _listed(protocols), _listed(contexts), options, repeats)
+        with open_store(Path(out)) as store:
+            await run_plan(
+                plan,
+                store,
+                concurrency=concurrency,
+                budget_tokens=budget_tokens,
+                progress=Progress(visible=progress),
+            )
+    return Run(out)
+
+
+def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """The same function for callers that do not await, even inside a loop such as a notebook's."""
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        work = function(*args, **kwargs)
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            return _run_in_thread(work)
+        return asyncio.run(work)
+
+    call.__name__ = call.__qualname__ = function.__name__.removeprefix("a")
+    call.__doc__ = function.__doc__
+    call.__wrapped__ = function  # type: ignore[attr-defined]
+    return call
+
+
+def _run_in_thread(work: Coroutine[Any, Any, T]) -> T:
+    started: concurrent.futures.Future[asyncio.Task[T]] = concurrent.futures.Future()
+
+    async def main() -> T:
+        started.set_result(task := asyncio.create_task(work))
+        return await task
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        result = pool.submit(asyncio.run, main())
+        try:
+            return result.result()
+        except KeyboardInterrupt:
+            task = started.result()
+            task.get_loop().call_soon_threadsafe(task.cancel)
+            raise
+
+
+evaluate = _blocking(aevaluate)
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and (not isinstance(count, int) or count < 1):
+            raise InputError(f"{name} cannot be {count!r}. Give a whole number, 1 or more.")

@@ -1,0 +1,77 @@
+"""The command line. Commands import the library when they run, so that `--help` is quick."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from manyturn.cli.compare import compare
+from manyturn.cli.demo import demo
+from manyturn.cli.evaluate import evaluate
+from manyturn.cli.export import export
+from manyturn.cli.listing import list_parts
+from manyturn.cli.output import Exit, NoticeHandler, notify
+from manyturn.cli.report import report
+from manyturn.core.errors import FatalError, ManyturnError
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("manyturn")
+
+
+app = App(
+    name="manyturn",
+    help="Measure what a language model loses when a request is spread over many turns.",
+    help_format="plaintext",
+    version=_version,
+    default_parameter=Parameter(negative=(), consume_multiple=False),
+    result_action="return_value",
+)
+_COMMANDS = {
+    "demo": demo,
+    "eval": evaluate,
+    "report": report,
+    "compare": compare,
+    "export": export,
+    "list": list_parts,
+}
+for position, (name, command) in enumerate(_COMMANDS.items()):
+    app.command(command, name=name, sort_key=position)  # type: ignore[call-overload]
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    log, handler = logging.getLogger("manyturn"), NoticeHandler()
+    log.addHandler(handler)
+    try:
+        command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        status: int = command(*bound.args, **bound.kwargs) or Exit.DONE
+        sys.stdout.flush()
+        return status
+    except CycloptsError as error:
+        error.verbose = False
+        notify(f"Error: {error} See: manyturn {' '.join([*(error.command_chain or ()), '--help'])}")
+        return Exit.BAD_INPUT
+    except ManyturnError as error:
+        notify(f"Error: {error}")
+        return Exit.INCOMPLETE if isinstance(error, FatalError) else Exit.BAD_INPUT
+    except KeyboardInterrupt:
+        notify("Interrupted.")
+        return Exit.INCOMPLETE
+    except BrokenPipeError:  # The reader has had enough, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.DONE
+    finally:
+        log.removeHandler(handler)
+
+
+def main() -> None:
+    """The `manyturn` program."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))

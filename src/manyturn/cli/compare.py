@@ -1,0 +1,32 @@
+"""`manyturn compare`."""
+
+from pathlib import Path
+
+from manyturn.cli.output import Exit, notify, print_findings
+
+
+def compare(
+    run_a: Path, run_b: Path, /, *, fail_if_worse: bool = False, json: bool = False
+) -> Exit:
+    """Set a run against an earlier one, task by task.
+
+    Args:
+        run_a: The baseline.
+        run_b: The run after a change.
+        fail_if_worse: Exit with 1 on evidence that B is worse, or 3 if episodes are unscored.
+        json: Print JSON.
+    """
+    from manyturn.analysis.compare import compare_runs, is_worse
+
+    findings = compare_runs(run_a, run_b)
+    print_findings(findings, as_json=json)
+    if not fail_if_worse:
+        return Exit.DONE if findings.contrasts else Exit.INCOMPLETE
+    if worse := [findings.labels[each.b] for each in findings.contrasts if is_worse(each)]:
+        notify(f"Gate failed. Worse beyond noise: {'; '.join(worse)}")
+        return Exit.GATE_FAILED
+    if not findings.complete:
+        notify("Gate undecided: unscored episodes could hide a loss. Finish both runs.")
+        return Exit.INCOMPLETE
+    notify("Gate passed: no arm is worse beyond noise.")
+    return Exit.DONE

@@ -1,0 +1,93 @@
+"""`manyturn eval`."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from manyturn.cli.output import Exit, notify, print_findings
+from manyturn.core.errors import FatalError
+
+
+def evaluate(
+    tasks: str,
+    /,
+    *,
+    model: list[str],
+    out: Path,
+    protocol: list[str] | None = None,
+    context: list[str] | None = None,
+    scorer: str | None = None,
+    repeats: int = 1,
+    limit: int | None = None,
+    seed: int = 0,
+    concurrency: int = 32,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    budget_tokens: int | None = None,
+    trust: bool = False,
+    json: bool = False,
+) -> Exit:
+    """Run tasks in one message and over several turns, and report the difference.
+
+    The same command again resumes the run; more repeats, tasks or arms extend it.
+
+    Args:
+        tasks: A task file, a generated family (recall:n=100) or a suite. See: manyturn list tasks
+        model: Such as openai:gpt-4o-mini, openai:NAME@URL, hf:NAME or py:app.py:chat. Repeatable.
+        out: The file that keeps the run.
+        protocol: How tasks are put to the model; full and sharded by default. Repeatable.
+        context: A context strategy in front of the model; none by default. Repeatable.
+        scorer: A scorer for all tasks, in place of their own.
+        repeats: Episodes for each task and arm.
+        limit: Use only the first so many tasks.
+        seed: Decides every sample and every random choice of a protocol.
+        concurrency: Conversations at once.
+        temperature: By default the server's own, or 1 for hf: models.
+        max_tokens: The cap on each reply. By default the server's own, or 1000 for hf: models.
+        budget_tokens: Stop once this command has spent so many tokens.
+        trust: Allow the task file to name code to run.
+        json: Print the report as JSON.
+    """
+    return play_and_report(
+        tasks,
+        model,
+        out=out,
+        as_json=json,
+        protocols=protocol or (),
+        contexts=context or (),
+        scorer=scorer,
+        repeats=repeats,
+        limit=limit,
+        seed=seed,
+        concurrency=concurrency,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        budget_tokens=budget_tokens,
+        trust=trust,
+    )
+
+
+def play_and_report(*arguments: Any, out: Path, as_json: bool = False, **settings: Any) -> Exit:
+    """Evaluate, then print the report however the run ended."""
+    from manyturn import api
+    from manyturn.analysis.report import analyse
+
+    stopped = ""
+    try:
+        # What the user's own code prints must not end up inside the JSON.
+        with contextlib.redirect_stdout(sys.stderr):
+            api.evaluate(*arguments, out=out, **settings)
+    except FatalError as error:
+        stopped = f"Stopped: {error}"
+    except KeyboardInterrupt:
+        stopped = "Interrupted. What was done is saved; the same command resumes it."
+    try:
+        if stopped and not out.exists():
+            return Exit.INCOMPLETE
+        findings = analyse(out)
+        print_findings(findings, as_json=as_json)
+    finally:
+        if stopped:
+            notify(stopped)
+    return Exit.DONE if findings.complete and not stopped else Exit.INCOMPLETE

@@ -1,0 +1,77 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterable
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from manyturn.core.errors import InputError
+from manyturn.core.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from manyturn.analysis.report import Findings
+
+
+class Exit(IntEnum):
+    DONE = 0
+    GATE_FAILED = 1
+    BAD_INPUT = 2
+    INCOMPLETE = 3
+
+
+class NoticeHandler(logging.Handler):
+    """Shows the library's warnings."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        notify(f"Note: {record.getMessage()}")
+
+
+def notify(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def console() -> "Console":
+    from rich.console import Console
+
+    return Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else 100)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_findings(findings: "Findings", *, as_json: bool) -> None:
+    if as_json:
+        print_json(findings.to_dict())
+        for caveat in findings.caveats:
+            notify(f"Note: {caveat}")
+    else:
+        from manyturn.analysis.report import Report
+
+        console().print(Report(findings))
+
+
+def write_file(path: Path, pieces: Iterable[str], *, source: Path) -> None:
+    """Write a file whole or not at all, and never over the run that it is made from."""
+    if path.exists() and source.exists() and path.samefile(source):
+        raise InputError(f"{path} is the run itself. Choose another file to write.")
+    special = path.exists() and not path.is_file()  # Such as a pipe, which cannot be replaced.
+    partial = path if special else Path(f"{path.resolve()}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            file.writelines(pieces)
+        if not special:
+            partial.replace(path.resolve())
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another file.") from error
+    finally:
+        if not special and partial.exists():
+            partial.unlink()
+    notify(f"Wrote {path}")

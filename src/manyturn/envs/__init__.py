@@ -1,0 +1,1 @@
+"""Environments: everything on the other side of a conversation."""

@@ -1,0 +1,39 @@
+"""Back ends: servers, local weights and the user's own app, each as a `Model`."""
+
+from manyturn.core.errors import InputError
+from manyturn.core.interfaces import Model
+from manyturn.core.registry import Registry
+from manyturn.core.specs import spec_name
+from manyturn.models.app import python_app
+from manyturn.models.http import providers
+from manyturn.models.local import hf
+
+MODELS: Registry[Model] = Registry(
+    "models",
+    {
+        "openai": providers.openai,
+        "anthropic": providers.anthropic,
+        "ollama": providers.ollama,
+        "openrouter": providers.openrouter,
+        "gemini": providers.gemini,
+        "hf": hf,
+        "py": python_app,
+    },
+)
+
+
+def load_model(spec: str) -> Model:
+    """The model that a spec names, such as `openai:gpt-4o-mini` or `py:app.py:chat`."""
+    if ":" not in spec and not MODELS.knows(spec):
+        name = spec_name(spec)
+        raise InputError(
+            f"Say where the model {name!r} runs, as in openai:{name}, "
+            f"openai:{name}@http://localhost:8000/v1 or hf:{name}. See: manyturn list models"
+        )
+    return MODELS.find(spec).build()
+
+
+async def close_model(model: Model) -> None:
+    """Free a model's connections or weights, if it holds any."""
+    if close := getattr(model, "close", None):
+        await close()

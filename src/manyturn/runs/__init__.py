@@ -1,0 +1,1 @@
+"""Runs: planning episodes, playing them, and keeping them in one file."""

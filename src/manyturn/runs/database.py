@@ -1,0 +1,158 @@
+"""The SQLite file behind a run: its format, opening it safely, and its errors in plain words."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from manyturn.core.errors import FatalError, InputError, ManyturnError
+
+FORMAT_VERSION = 1
+APPLICATION_ID = 0x6D74726E  # "mtrn"
+
+_SCHEMA = f"""
+BEGIN;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+-- Messages and tool lists, each once, as JSON.
+CREATE TABLE contents (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
+-- A list of messages is its last message plus the list before it, so prefixes are shared.
+CREATE TABLE histories (
+    digest TEXT PRIMARY KEY, parent TEXT NOT NULL, message TEXT NOT NULL
+) WITHOUT ROWID;
+-- What each model answered, by a hash of the model, the seed and the request.
+CREATE TABLE replies (key TEXT PRIMARY KEY, body BLOB NOT NULL);
+-- Superseded tasks and arms keep their rows and episodes, with current = 0.
+CREATE TABLE tasks (
+    number INTEGER PRIMARY KEY, version TEXT UNIQUE NOT NULL, id TEXT NOT NULL, cluster TEXT,
+    source TEXT NOT NULL, current INTEGER NOT NULL, body BLOB NOT NULL
+);
+CREATE TABLE arms (
+    number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, model_version TEXT NOT NULL,
+    current INTEGER NOT NULL, body BLOB NOT NULL
+);
+CREATE TABLE episodes (
+    task INTEGER NOT NULL REFERENCES tasks, arm INTEGER NOT NULL REFERENCES arms,
+    repeat INTEGER NOT NULL, branch TEXT NOT NULL,
+    status TEXT NOT NULL CHECK (status IN ('pending', 'done', 'error')), summary BLOB, body BLOB,
+    PRIMARY KEY (task, arm, repeat, branch)
+);
+COMMIT;
+"""
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open a run that exists, even while another process writes to it."""
+    if not path.is_file():
+        raise InputError(
+            f"There is no run at {path}. Make one with: manyturn eval ... --out {path}"
+        )
+    # Not read-only mode: after a crash SQLite may have a journal to recover.
+    uri = f"{path.resolve().as_uri()}?mode=rw"
+    with explained(path), contextlib.closing(_connect(uri)) as connection:
+        connection.execute("PRAGMA query_only = ON")
+        _check_format(connection, path)
+        yield connection
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open or create a run, as its only writer."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and a run is one file. Try {path / 'run.db'}")
+    with explained(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            _sole_writer(path),
+            contextlib.closing(_connect(path.resolve().as_uri())) as connection,
+        ):
+            # SQLite takes a file of one byte for an empty database.
+            if _pragma(connection, "page_count") == 0 and path.stat().st_size == 0:
+                connection.executescript(_SCHEMA)
+            _check_format(connection, path)
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = NORMAL")
+            try:
+                yield connection
+            finally:
+                # At rest a run is one plain file, which also opens from a read-only folder.
+                with contextlib.suppress(sqlite3.Error):
+                    connection.execute("PRAGMA busy_timeout = 0")
+                    connection.execute("PRAGMA journal_mode = DELETE")
+
+
+@contextlib.contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn a failure of the file into an error that says what to do."""
+    try:
+        yield
+    except (sqlite3.DatabaseError, PermissionError, FileExistsError, NotADirectoryError) as error:
+        raise explain(error, path) from error
+
+
+def explain(error: Exception, path: Path) -> ManyturnError:
+    """The cause and remedy of a failure of the file."""
+    code = getattr(error, "sqlite_errorname", "")
+    if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+        return FatalError(
+            f"Cannot use {path}: {error}. What was saved is intact. "
+            "Free some disk space and run the command again."
+        )
+    if code == "SQLITE_NOTADB":
+        return _not_a_run(path)
+    if code.startswith("SQLITE_BUSY"):
+        return FatalError(f"Another program has locked {path}. Close it and try again.")
+    if isinstance(error, OSError) or code.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY")):
+        return InputError(f"Cannot open {path}: {error}. Check the folder and its permissions.")
+    return InputError(
+        f"{path} is damaged ({error}). Restore it from a copy, or start a run in another file."
+    )
+
+
+def _connect(uri: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(uri, uri=True, timeout=30, check_same_thread=False)
+    connection.execute("PRAGMA trusted_schema = OFF")
+    return connection
+
+
+def _pragma(connection: sqlite3.Connection, name: str) -> int:
+    return int(connection.execute(f"PRAGMA {name}").fetchone()[0])
+
+
+def _check_format(connection: sqlite3.Connection, path: Path) -> None:
+    if _pragma(connection, "application_id") != APPLICATION_ID:
+        raise _not_a_run(path)
+    if (version := _pragma(connection, "user_version")) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, and this manyturn reads up to {FORMAT_VERSION}. "
+            "Upgrade manyturn to open it."
+        )
+
+
+def _not_a_run(path: Path) -> InputError:
+    return InputError(
+        f"{path} is not a manyturn run, and was left as it is. "
+        "A run is the file that `manyturn eval --out` makes."
+    )
+
+
+@contextlib.contextmanager
+def _sole_writer(path: Path) -> Iterator[None]:
+    """Hold a lock that dies with the process. SQLite's own locks do that on every system."""
+    lock_path = Path(f"{path.resolve()}-lock")
+    with contextlib.closing(sqlite3.connect(lock_path, timeout=0)) as lock:
+        try:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname != "SQLITE_BUSY":
+                raise
+            raise InputError(
+                f"Another manyturn is writing to {path}. Wait for it, or use another file."
+            ) from error
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                lock_path.unlink()

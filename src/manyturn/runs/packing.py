@@ -1,0 +1,176 @@
+"""Replies and episodes as stored JSON, in which each message is a reference to its one copy."""
+
+import sqlite3
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from manyturn.core.calls import Call, Reply
+from manyturn.core.episodes import Episode, Turn
+from manyturn.core.hashing import digest
+from manyturn.core.messages import Json, Message
+
+T = TypeVar("T")
+
+_REMEMBERED_HISTORIES = 50_000
+
+
+def _plain(value: Any) -> Json:
+    """Scores and states from the user's code may hold numpy values, or any object."""
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+encode = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def history_digests(messages: Sequence[Message]) -> list[str]:
+    """A hash of each prefix of the messages, from the empty one to the whole."""
+    digests = [""]
+    for message in messages:
+        digests.append(blake2b((digests[-1] + message.digest).encode(), digest_size=16).hexdigest())
+    return digests
+
+
+class Packer:
+    """Writes the messages of a record, and returns the rest of it as JSON."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._written: set[str] = set()
+
+    def forget(self) -> None:
+        """Call after a rollback, which undoes writes that would otherwise be skipped."""
+        self._written.clear()
+
+    def reply(self, reply: Reply) -> bytes:
+        return encode(
+            {
+                "message": self._content(reply.message.digest, reply.message),
+                "trace": self._history(reply.trace),
+                "calls": self._calls(reply.calls),
+            }
+        )
+
+    def episode(self, episode: Episode) -> bytes:
+        """Leaves out where the episode belongs, which its row says."""
+        return encode(
+            {
+                "messages": self._history(episode.messages),
+                "turns": [
+                    asdict(turn) | {"calls": self._calls(turn.calls)} for turn in episode.turns
+                ],
+                "opening_calls": self._calls(episode.opening_calls),
+                "ending": episode.ending,
+                "score": episode.score,
+                "state": episode.state,
+            }
+        )
+
+    def _calls(self, calls: Sequence[Call]) -> list[dict[str, Json]]:
+        packed = []
+        for call in calls:
+            request = call.request
+            if tools := request.get("tools"):
+                request = request | {"tools": self._content(digest(tools), tools)}
+            references = {
+                "messages": self._history(call.messages),
+                "reply": self._content(call.reply.digest, call.reply),
+                "request": request,
+            }
+            packed.append(asdict(call) | references)
+        return packed
+
+    def _history(self, messages: Sequence[Message]) -> str:
+        if len(self._written) > _REMEMBERED_HISTORIES:
+            self.forget()
+        digests = history_digests(messages)
+        for index in reversed(range(len(messages))):
+            if digests[index + 1] in self._written:
+                break
+            message = self._content(messages[index].digest, messages[index])
+            self._connection.execute(
+                "INSERT OR IGNORE INTO histories VALUES (?, ?, ?)",
+                (digests[index + 1], digests[index], message),
+            )
+            self._written.add(digests[index + 1])
+        return digests[-1]
+
+    def _content(self, key: str, value: object) -> str:
+        if key not in self._written:
+            self._connection.execute(
+                "INSERT OR IGNORE INTO contents VALUES (?, ?)", (key, encode(value))
+            )
+            self._written.add(key)
+        return key
+
+
+class Unpacker:
+    """Rebuilds one record, sharing each message among the calls that hold it."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._contents: dict[str, Any] = {}
+        self._links: dict[str, tuple[str, Message]] = {}
+
+    def reply(self, body: bytes) -> Reply:
+        data = decode(body, dict[str, Any])
+        message = self._content(data["message"], Message)
+        return Reply(message, self._calls(data["calls"]), self._history(data["trace"]))
+
+    def episode(self, body: bytes) -> Episode:
+        data = decode(body, dict[str, Any])
+        turns = tuple(
+            replace(msgspec.convert(turn | {"calls": ()}, Turn), calls=self._calls(turn["calls"]))
+            for turn in data["turns"]
+        )
+        return replace(
+            msgspec.convert(data | {"messages": (), "turns": (), "opening_calls": ()}, Episode),
+            messages=self._history(data["messages"]),
+            turns=turns,
+            opening_calls=self._calls(data["opening_calls"]),
+        )
+
+    def _calls(self, packed: list[dict[str, Json]]) -> tuple[Call, ...]:
+        calls = []
+        for data in packed:
+            if tools := data["request"].get("tools"):
+                data["request"]["tools"] = self._content(tools, list)
+            reply = self._content(data["reply"], Message)
+            call = msgspec.convert(data | {"messages": (), "reply": reply}, Call)
+            calls.append(replace(call, messages=self._history(data["messages"])))
+        return tuple(calls)
+
+    def _history(self, key: str) -> tuple[Message, ...]:
+        messages: list[Message] = []
+        while key:
+            if key not in self._links:
+                parent, message = self._row("parent, message FROM histories", key)
+                self._links[key] = parent, self._content(message, Message)
+            key, last = self._links[key]
+            messages.append(last)
+            if len(messages) > len(self._links):
+                raise sqlite3.DatabaseError("a conversation loops")
+        return tuple(reversed(messages))
+
+    def _content(self, key: str, kind: type[T]) -> T:
+        if key not in self._contents:
+            self._contents[key] = decode(self._row("body FROM contents", key)[0], kind)
+        content: T = self._contents[key]
+        return content
+
+    def _row(self, columns: str, key: str) -> Any:
+        row = self._connection.execute(f"SELECT {columns} WHERE digest = ?", (key,)).fetchone()
+        if row is None:
+            raise sqlite3.DatabaseError("a message is missing")
+        return row
+
+
+def decode(body: bytes, kind: type[T]) -> T:
+    """Read stored JSON; a body that does not parse means that the file is damaged."""
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise sqlite3.DatabaseError(str(error)) from error

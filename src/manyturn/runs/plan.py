@@ -1,0 +1,148 @@
+"""From what the user asked for to a checked set of arms, before anything is spent."""
+
+import logging
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, TypeAlias
+
+from manyturn.context import find_chain
+from manyturn.core.calls import Options
+from manyturn.core.episodes import Arm
+from manyturn.core.errors import InputError, ManyturnError, NotApplicableError
+from manyturn.core.hashing import digest
+from manyturn.core.interfaces import Env, Model, Scorer
+from manyturn.core.registry import Part
+from manyturn.core.tasks import Task
+from manyturn.core.usercode import describe_user_error
+from manyturn.envs.protocols import PROTOCOLS
+from manyturn.models import load_model
+from manyturn.models.app import App
+from manyturn.runs.taskset import TaskSet
+
+log = logging.getLogger("manyturn")
+
+MAX_EPISODES = 5_000_000
+
+ModelSource: TypeAlias = str | Model | Callable[..., Any]
+
+
+@dataclass(frozen=True, slots=True)
+class NamedModel:
+    """A model with the name that reports use, and a hash of all that decides its replies."""
+
+    name: str
+    model: Model
+    version: str
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedArm:
+    """An arm with the parts that play it."""
+
+    arm: Arm
+    model: NamedModel
+    protocol: Part[Env]
+    turns: Mapping[str, int]
+    """The replies to expect, for each task id that the protocol applies to."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Every episode that a command should leave in its run."""
+
+    tasks: TaskSet
+    arms: Sequence[PlannedArm]
+    options: Options
+    repeats: int
+
+
+def name_model(source: ModelSource) -> NamedModel:
+    """Load a spec, or adopt an object or function. One with no `identity` is never resumed."""
+    if isinstance(source, str):
+        name, model = source.strip(), load_model(source)
+    else:
+        name = str(getattr(source, "name", getattr(source, "__name__", type(source).__name__)))
+        is_model = hasattr(source, "reply") and not isinstance(source, type)
+        model = source if is_model else App(source, name=name, identity="")  # type: ignore[assignment]
+    identity = getattr(source, "identity", None) or getattr(model, "identity", None)
+    return NamedModel(name, model, digest(identity or uuid.uuid4().hex))
+
+
+def make_plan(
+    tasks: TaskSet,
+    models: Sequence[NamedModel],
+    protocols: Sequence[str],
+    contexts: Sequence[str],
+    options: Options,
+    repeats: int,
+) -> Plan:
+    """Cross models, protocols and contexts. Empty lists of the last two mean the defaults."""
+    if not models:
+        raise InputError("There is no model to run. Give at least one.")
+    if len({model.name for model in models}) < len({model.version for model in models}):
+        raise InputError("Two different models have one name. Give each a `name` attribute.")
+    parts = [PROTOCOLS.find(spec) for spec in protocols or _default_protocols(tasks)]
+    planned = len(tasks.by_version) * len(models) * len(parts) * max(1, len(contexts)) * repeats
+    if planned > MAX_EPISODES:
+        raise InputError(
+            f"This makes {planned:,} episodes, and one command plays at most {MAX_EPISODES:,}. "
+            "Use fewer repeats, tasks or arms."
+        )
+    turns = {part.spec: _fit(part, tasks, quiet=not protocols) for part in parts}
+    settings = {
+        key: value for key, value in options.request().items() if (key, value) != ("seed", 0)
+    }
+    arms: dict[str, PlannedArm] = {}
+    for model, context, protocol in product(models, contexts or ["none"], parts):
+        chain = [(link.spec, link.revision) for link in find_chain(context)]
+        arm_id = digest(model.version, protocol.spec, protocol.revision, chain, settings)[:16]
+        arm = Arm(arm_id, model.name, protocol.spec, context.strip(), settings)
+        arms.setdefault(arm_id, PlannedArm(arm, model, protocol, turns[protocol.spec]))
+    return Plan(tasks, list(arms.values()), options, repeats)
+
+
+def _default_protocols(tasks: TaskSet) -> list[str]:
+    written = [bool(task.turns) for task in tasks.by_version.values()]
+    return ["full", "sharded"] * (not all(written)) + ["script"] * any(written)
+
+
+def _fit(protocol: Part[Env], tasks: TaskSet, *, quiet: bool) -> dict[str, int]:
+    """Try the protocol on every task, and say why it leaves any out."""
+    turns: dict[str, int] = {}
+    refusals: list[str] = []
+    for task in tasks.by_version.values():
+        try:
+            turns[task.id] = getattr(_try_build(protocol, task, tasks.scorer), "turns", 1)
+        except NotApplicableError as error:
+            refusals.append(f"Task {task.id!r}: {error}.")
+    if not turns:
+        raise InputError(
+            f"The protocol {protocol.spec} applies to none of the tasks. {refusals[0]}"
+        )
+    if refusals and not quiet:
+        log.warning(
+            f"{protocol.spec} leaves out {len(refusals)} of {len(tasks.by_version)} tasks. "
+            f"{refusals[0]}"
+        )
+    if protocol.spec == "sharded" and (single := list(turns.values()).count(1)):
+        log.warning(
+            f"{single} of {len(turns)} tasks have one shard, so sharded is one message for them "
+            "and can show no loss. Give them `shards`, or a prompt of several sentences."
+        )
+    return {key: count if isinstance(count, int) else 1 for key, count in turns.items()}
+
+
+def _try_build(protocol: Part[Env], task: Task, scorer: Scorer) -> Env:
+    try:
+        env = protocol.build(task=task, seed=0, scorer=scorer)
+    except ManyturnError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The protocol {protocol.spec} failed on task {task.id!r}: {describe_user_error(error)}"
+        ) from error
+    if missing := [name for name in ("start", "step", "close") if not hasattr(env, name)]:
+        raise InputError(f"{protocol.spec} must make an Env. Give it `async def {missing[0]}`.")
+    return env

@@ -1,0 +1,88 @@
+"""A model whose replies are saved as they return, and never paid for twice."""
+
+import asyncio
+from collections.abc import Sequence
+
+from manyturn.core.calls import Options, Reply
+from manyturn.core.errors import ModelError
+from manyturn.core.hashing import digest
+from manyturn.core.interfaces import Model
+from manyturn.core.messages import Message
+from manyturn.runs.budget import Budget
+from manyturn.runs.packing import history_digests
+from manyturn.runs.store import Store
+
+
+class Recorder:
+    """What the recorded models of one run share."""
+
+    def __init__(self, store: Store, budget: Budget) -> None:
+        self.store = store
+        self._budget = budget
+        self._in_flight: dict[str, asyncio.Event] = {}
+
+    def wrap(self, model: Model, version: str, arm_id: str) -> Model:
+        """Record a model. `version` is a hash of all that decides its replies."""
+        if getattr(model, "keeps_session", False):
+            # A session must hear every turn itself, so arms cannot share its calls.
+            return _RecordedSession(self, model, digest(version, arm_id))
+        return _Recorded(self, model, version)
+
+    async def stored(self, key: str) -> Reply | None:
+        """The reply under this key, waiting for it if another episode has just asked."""
+        while key in self._in_flight:
+            await self._in_flight[key].wait()
+        return self.store.find_reply(key)
+
+    async def fresh(
+        self, key: str, model: Model, messages: Sequence[Message], options: Options
+    ) -> Reply:
+        """Ask the model, and save its reply."""
+        self._budget.check()
+        settled = self._in_flight[key] = asyncio.Event()
+        try:
+            reply = await model.reply(messages, options)
+            if not reply.calls:
+                reply = Reply.of_call(messages, options, reply.message, trace=reply.trace)
+            self._budget.charge(reply.calls)
+            self.store.save_reply(key, reply)
+            return reply
+        finally:
+            del self._in_flight[key]
+            settled.set()
+
+
+class _Recorded:
+    def __init__(self, recorder: Recorder, model: Model, version: str) -> None:
+        self.recorder = recorder
+        self.model = model
+        self.version = version
+
+    def key(self, messages: Sequence[Message], options: Options) -> str:
+        history = history_digests(messages)[-1]
+        return digest(self.version, history, options.request(), options.purpose)
+
+    async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
+        key = self.key(messages, options)
+        stored = await self.recorder.stored(key)
+        return stored or await self.recorder.fresh(key, self.model, messages, options)
+
+
+class _RecordedSession(_Recorded):
+    """An episode of an app that keeps a session is either all stored or all live."""
+
+    async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
+        assert options.session is not None
+        key = self.key(messages, options)
+        live = options.session.get(self, getattr(self.model, "replayable", False) or None)
+        if not live and (stored := await self.recorder.stored(key)):
+            options.session[self] = False
+            return stored
+        if live is False:
+            raise ModelError(
+                "This conversation stopped midway, and the app's session is gone. Starting it "
+                "again would repeat whatever the app did; if that is harmless, add "
+                ",replayable=true to the model's spec."
+            )
+        options.session[self] = True
+        return await self.recorder.fresh(key, self.model, messages, options)

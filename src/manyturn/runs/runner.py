@@ -1,0 +1,172 @@
+"""Playing a plan into a store, many episodes at once."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from manyturn.context import with_context
+from manyturn.core.calls import Options, Reply
+from manyturn.core.episodes import Ending, Episode
+from manyturn.core.errors import FatalError, describe
+from manyturn.core.hashing import derive_seed
+from manyturn.core.interfaces import Model
+from manyturn.core.messages import Message
+from manyturn.core.rollout import rollout
+from manyturn.core.tasks import Task
+from manyturn.runs.budget import Budget, BudgetSpentError, tokens_of
+from manyturn.runs.plan import Plan, PlannedArm
+from manyturn.runs.progress import Progress
+from manyturn.runs.recording import Recorder
+from manyturn.runs.store import Slot, Store
+from manyturn.runs.summary import summarise
+
+log = logging.getLogger("manyturn")
+
+MAX_ERRORS_IN_A_ROW = 100
+
+
+class _Job(NamedTuple):
+    slot: Slot
+    task: Task
+    arm: PlannedArm
+
+    @property
+    def turns(self) -> int:
+        return self.arm.turns[self.task.id]
+
+
+async def run_plan(
+    plan: Plan, store: Store, *, concurrency: int, budget_tokens: int | None, progress: Progress
+) -> None:
+    """Play each episode that the store lacks. A `FatalError` stops it, with the rest left due."""
+    _allow_sockets(concurrency)
+    runner = _Runner(plan, store, Budget(budget_tokens), progress)
+    jobs = list(_jobs(plan, store))
+    done = store.expect(job.slot for job in jobs)
+    due = [job for job in jobs if job.slot not in done]
+    with progress.showing(len(jobs), len(jobs) - len(due), sum(job.turns for job in due)):
+        await runner.play_all(due, concurrency)
+
+
+def _jobs(plan: Plan, store: Store) -> Iterator[_Job]:
+    """Task by task, so that a run that stops early still holds pairs."""
+    tasks = plan.tasks
+    task_numbers = store.add_tasks(tasks.by_version, tasks.source, tasks.source_ids)
+    arm_numbers = store.add_arms(
+        [each.arm for each in plan.arms],
+        {each.model.name: each.model.version for each in plan.arms},
+    )
+    for task_number, task in zip(task_numbers, tasks.by_version.values(), strict=True):
+        for repeat in range(plan.repeats):
+            for arm_number, arm in zip(arm_numbers, plan.arms, strict=True):
+                if task.id in arm.turns:
+                    yield _Job(Slot(task_number, arm_number, repeat), task, arm)
+
+
+class _Runner:
+    def __init__(self, plan: Plan, store: Store, budget: Budget, progress: Progress) -> None:
+        self.plan, self.store, self.budget, self.progress = plan, store, budget, progress
+        recorder = Recorder(store, budget)
+        self.models = {
+            each.arm.id: with_context(
+                recorder.wrap(each.model.model, each.model.version, each.arm.id), each.arm.context
+            )
+            for each in plan.arms
+        }
+        self.running = 0
+        self.vacancy = asyncio.Event()
+        self.out_of_budget: BudgetSpentError | None = None
+        self.errors_in_a_row = 0
+        self.warned: set[str] = set()
+
+    async def play_all(self, jobs: Sequence[_Job], concurrency: int) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for job in jobs:
+                    while self.running >= concurrency or not self.budget.has_room(self.running):
+                        self.vacancy.clear()
+                        await self.vacancy.wait()
+                    if self.out_of_budget:
+                        break
+                    self.running += 1
+                    group.create_task(self.play(job))
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from failures.exceptions[0].__cause__
+        if self.out_of_budget:
+            raise self.out_of_budget
+
+    async def play(self, job: _Job) -> None:
+        options = self.plan.options
+        # No arm in the seed: arms share the calls that they have in common, and contrasts pair up.
+        seed = derive_seed(options.seed, job.task.id, job.slot.repeat, job.slot.branch)
+        model = _Counted(self.models[job.arm.arm.id], self.progress, job.turns)
+        try:
+            env = job.arm.protocol.build(task=job.task, seed=seed, scorer=self.plan.tasks.scorer)
+            self.save(job, await rollout(model, env, replace(options, seed=seed)), model.turns_left)
+        except BudgetSpentError as error:
+            # Not raised yet: that would cancel calls that are already being paid for.
+            self.out_of_budget = error
+        except FatalError:
+            raise
+        except Exception as error:  # From building the user's own Env, or storing its state.
+            self.save(job, Episode((), (), Ending("error", describe(error))), model.turns_left)
+        finally:
+            self.running -= 1
+            self.vacancy.set()
+
+    def save(self, job: _Job, episode: Episode, turns_left: int) -> None:
+        summary = summarise(episode)
+        self.store.save_episode(job.slot, episode, summary)
+        self.budget.note_episode(sum(map(tokens_of, episode.calls())))
+        self.progress.add_episode(turns_left, self.budget.spent_tokens, failed=not episode.score)
+        if summary.prompt_cut:
+            self.warn_once("cut", f"{job.arm.model.name} seems to cut long prompts silently.")
+        if episode.score:
+            self.errors_in_a_row = 0
+            return
+        self.warn_once("error", f"Task {job.task.id!r} failed, unscored: {summary.reason}")
+        self.errors_in_a_row += 1
+        if self.errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
+            raise FatalError(
+                f"{MAX_ERRORS_IN_A_ROW} episodes in a row failed, so the run stopped. "
+                f"The last: {summary.reason}"
+            )
+
+    def warn_once(self, kind: str, text: str) -> None:
+        if kind not in self.warned:
+            self.warned.add(kind)
+            log.warning(text)
+
+
+@dataclass(slots=True)
+class _Counted:
+    """Moves the progress bar on at each turn, as episodes in a batch all end together."""
+
+    model: Model
+    progress: Progress
+    turns_left: int
+
+    async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
+        reply = await self.model.reply(messages, options)
+        if self.turns_left:
+            self.turns_left -= 1
+            self.progress.add_turn()
+        return reply
+
+
+def _allow_sockets(concurrency: int) -> None:
+    """The usual limit of 256 or 1,024 open files is too low for thousands of connections."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 2 * concurrency + 256
+        if 0 <= soft < wanted:
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
+            )

@@ -1,0 +1,138 @@
+"""Writing a run. Each reply and each episode is committed as it arrives."""
+
+import contextlib
+import logging
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from pathlib import Path
+from typing import NamedTuple
+
+from manyturn.core.calls import Reply
+from manyturn.core.episodes import Arm, Episode
+from manyturn.core.errors import FatalError
+from manyturn.core.tasks import Task
+from manyturn.runs import database
+from manyturn.runs.packing import Packer, Unpacker, decode, encode
+from manyturn.runs.summary import Summary
+
+log = logging.getLogger("manyturn")
+
+
+class Slot(NamedTuple):
+    """Where an episode belongs: the store's numbers for its task and arm, and its repeat."""
+
+    task: int
+    arm: int
+    repeat: int
+    branch: str = ""
+
+
+@contextlib.contextmanager
+def open_store(path: Path) -> Iterator["Store"]:
+    """Open or create a run, as its only writer."""
+    with database.writing(path) as connection:
+        yield Store(connection, path)
+
+
+class Store:
+    """A run that is open for writing."""
+
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._connection = connection
+        self._path = path
+        self._packer = Packer(connection)
+
+    def add_tasks(self, tasks: Mapping[str, Task], source: str, source_ids: Set[str]) -> list[int]:
+        """Add tasks by version. They supersede older versions, and any that `source` has lost."""
+        ids = {task.id for task in tasks.values()}
+        with self._transaction() as sql:
+            rows = sql.execute("SELECT version, id, source FROM tasks WHERE current")
+            superseded = [
+                version
+                for version, task_id, origin in rows
+                if version not in tasks
+                and (task_id in ids or (origin == source and task_id not in source_ids))
+            ]
+            self._supersede("tasks", "version", superseded)
+            sql.executemany(
+                "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, 1, ?) "
+                "ON CONFLICT (version) DO UPDATE SET current = 1, source = excluded.source",
+                ((key, task.id, task.cluster, source, encode(task)) for key, task in tasks.items()),
+            )
+            numbers = dict(sql.execute("SELECT version, number FROM tasks WHERE current"))
+        return [numbers[version] for version in tasks]
+
+    def add_arms(self, arms: Sequence[Arm], model_versions: Mapping[str, str]) -> list[int]:
+        """Add arms. They supersede those with the same names but other weights or code."""
+        ids = {arm.id for arm in arms}
+        names = [_names(arm) for arm in arms]
+        with self._transaction() as sql:
+            rows = sql.execute("SELECT model_version, body FROM arms WHERE current")
+            superseded = [
+                old.id
+                for version, old in ((version, decode(body, Arm)) for version, body in rows)
+                if old.id not in ids
+                and (_names(old) in names or model_versions.get(old.model, version) != version)
+            ]
+            self._supersede("arms", "id", superseded)
+            sql.executemany(
+                "INSERT INTO arms VALUES (NULL, ?, ?, 1, ?) "
+                "ON CONFLICT (id) DO UPDATE SET current = 1, body = excluded.body",
+                ((arm.id, model_versions[arm.model], encode(arm)) for arm in arms),
+            )
+            numbers = dict(sql.execute("SELECT id, number FROM arms WHERE current"))
+        return [numbers[arm.id] for arm in arms]
+
+    def expect(self, slots: Iterable[Slot]) -> set[Slot]:
+        """Mark episodes as due, in place of any that were due before. Returns those done."""
+        with self._transaction() as sql:
+            sql.execute("DELETE FROM episodes WHERE status = 'pending'")
+            sql.executemany(
+                "INSERT OR IGNORE INTO episodes VALUES (?, ?, ?, ?, 'pending', NULL, NULL)", slots
+            )
+            done = "SELECT task, arm, repeat, branch FROM episodes WHERE status = 'done'"
+            return set(map(Slot._make, sql.execute(done)))
+
+    def find_reply(self, key: str) -> Reply | None:
+        with self._transaction() as sql:
+            row = sql.execute("SELECT body FROM replies WHERE key = ?", (key,)).fetchone()
+            return None if row is None else Unpacker(sql).reply(row[0])
+
+    def save_reply(self, key: str, reply: Reply) -> None:
+        with self._transaction() as sql:
+            body = self._packer.reply(reply)
+            sql.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, body))
+
+    def save_episode(self, slot: Slot, episode: Episode, summary: Summary) -> None:
+        with self._transaction() as sql:
+            sql.execute(
+                "INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (*slot, episode.status, encode(summary), self._packer.episode(episode)),
+            )
+
+    def _supersede(self, table: str, column: str, keys: Sequence[str]) -> None:
+        self._connection.executemany(
+            f"UPDATE {table} SET current = 0 WHERE {column} = ?", zip(keys)
+        )
+        if keys:
+            log.warning(
+                f"{len(keys)} of the {table} in {self._path} changed or went away. Their old "
+                "results stay in the file, but are no longer reported."
+            )
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._connection:
+                yield self._connection
+        except sqlite3.DatabaseError as error:
+            self._packer.forget()
+            # Fatal, or `rollout` would take it for the failure of one episode.
+            raise FatalError(str(database.explain(error, self._path))) from error
+        except BaseException:
+            self._packer.forget()
+            raise
+
+
+def _names(arm: Arm) -> tuple[object, ...]:
+    return arm.model, arm.protocol, arm.context, arm.settings

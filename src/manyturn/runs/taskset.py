@@ -1,0 +1,102 @@
+"""The tasks of a command, from a file, a generator, a suite or a list, ready to be scored."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from msgspec.structs import replace
+
+from manyturn.core.errors import InputError, ManyturnError, suggest
+from manyturn.core.hashing import digest
+from manyturn.core.registry import Registry
+from manyturn.core.specs import needs_trust, spec_name
+from manyturn.core.tasks import Task
+from manyturn.core.usercode import describe_user_error
+from manyturn.scorers import TaskScorer
+from manyturn.suites import SUITES
+from manyturn.tasks.families import FAMILIES
+from manyturn.tasks.files import read_tasks
+from manyturn.tasks.records import make_tasks
+
+Records: TypeAlias = Iterable[Task | Mapping[str, Any]]
+TaskSource: TypeAlias = str | os.PathLike[str] | Records
+
+TASKS: Registry[Records] = Registry("tasks", {**FAMILIES, **SUITES})
+
+
+@dataclass(frozen=True, slots=True)
+class TaskSet:
+    """Tasks by a hash of their content and their scorer's source, and where they came from."""
+
+    by_version: Mapping[str, Task]
+    scorer: TaskScorer
+    source: str
+    source_ids: Set[str]
+    """The ids of all that the source holds, beyond any limit too."""
+
+
+def load_tasks(
+    source: TaskSource, *, scorer: str | None = None, limit: int | None = None, trust: bool = False
+) -> TaskSet:
+    """Read and check tasks. `scorer` takes the place of each task's own."""
+    grader = TaskScorer()
+
+    def check(task: Task) -> None:
+        grader.check(_with_scorer(task, scorer))
+
+    def check_untrusted(task: Task) -> None:
+        if scorer is None:
+            _refuse_code(task)
+        check(task)
+
+    if isinstance(source, str) and TASKS.knows(source):
+        origin, tasks = source, _generate(source, check)
+    elif isinstance(source, str | os.PathLike):
+        path = _existing(os.fspath(source))
+        origin, tasks = str(path.resolve()), read_tasks(path, check if trust else check_untrusted)
+    else:
+        origin, tasks = "python", make_tasks(source, check)
+    if not tasks:
+        raise InputError("There are no tasks to run. Give at least one.")
+    chosen = (_with_scorer(task, scorer) for task in tasks[:limit])
+    by_version = {digest(task, grader.revision(task)): task for task in chosen}
+    return TaskSet(by_version, grader, origin, {task.id for task in tasks})
+
+
+def _generate(spec: str, check: Callable[[Task], None]) -> list[Task]:
+    part = TASKS.find(spec)
+    try:
+        records = list(part.build())
+    except ManyturnError:
+        raise
+    except Exception as error:
+        raise InputError(f"{spec} failed to make tasks: {describe_user_error(error)}") from error
+    return make_tasks(records, check)
+
+
+def _existing(text: str) -> Path:
+    path = Path(text).expanduser()
+    name = spec_name(text)
+    if not os.path.exists(path) and len(name) > 1 and not set(name) & set("./\\"):  # noqa: PTH110
+        raise InputError(
+            f"{text!r} is neither a file nor a known set of tasks. {suggest(name, TASKS.names())}"
+        )
+    return path
+
+
+def _with_scorer(task: Task, scorer: str | None) -> Task:
+    if scorer is None:
+        return task
+    turns = tuple(replace(turn, scorer=scorer) if turn.checked else turn for turn in task.turns)
+    return replace(task, scorer=scorer, turns=turns)
+
+
+def _refuse_code(task: Task) -> None:
+    for spec in (task.scorer, *(turn.scorer for turn in task.turns)):
+        if spec is not None and needs_trust(spec):
+            raise InputError(
+                f"The scorer {spec!r} would run code that this file names. "
+                "If you trust the file, pass --trust (in Python, trust=True)."
+            )
