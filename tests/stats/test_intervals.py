@@ -54,7 +54,7 @@ def test_copied_tasks_in_a_cluster_do_not_shrink_an_interval():
     a, b, labels = [[1], [0], [1], [0.5], [1]], [[0], [0], [1], [0.2], [0]], list(range(5)) * 7
     assert mean_score(a * 7, labels).interval == approx(mean_score(a).interval)
     copied, once = paired_difference(a * 7, b * 7, labels), paired_difference(a, b)
-    assert (*copied.interval, copied.p) == approx((*once.interval, once.p))
+    assert np.ptp(once.interval) <= np.ptp(copied.interval) < 1.1 * np.ptp(once.interval)
 
 
 @pytest.mark.parametrize("tasks", [20, 200, 100_000])

@@ -127,13 +127,13 @@ def _differences(a: Scores, b: Scores) -> Floats:
 def _padded_test(sample: Sample) -> "_TTest":
     """The test of a difference, once pseudo-observations at -1 and 1 have joined the sample.
 
-    Where cluster sizes differ, an extreme may yet strike a large one: the long tail is stretched.
+    An extreme may yet strike a whole cluster, or a large one, so the long tail is stretched.
     """
     total = sample.units + 2 * sample.pseudo_weight
     share = sample.units / total
     padding = 2 * sample.pseudo_weight / total * (1 + share * sample.mean**2) / max(total - 1, 1)
     variance = share**2 * sample.variance + padding
-    stretch = sample.imbalance * sample.third_moment / variance
+    stretch = sample.lumpiness * sample.third_moment / variance
     return _TTest(share * sample.mean, sqrt(variance), sample.freedom, STRETCH * stretch)
 
 

@@ -18,6 +18,7 @@ from manyturn.stats.inputs import Clusters, Floats, cluster_codes
 ROUNDING = 1e-12
 FADE_WITNESSES = 6
 TRUST_WITNESSES = 2
+SHARING = 0.4
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +37,8 @@ class Sample:
     """Of the mean: bias-reduced (CR2), and never less than if the tasks were independent."""
     witnesses: float = 0.0
     """The effective number of independent tasks that carry the variance."""
-    imbalance: float = 0.0
-    """The squared coefficient of variation of the clusters' sizes."""
+    lumpiness: float = 0.0
+    """0 for lone tasks; it grows as tasks share clusters, and as the clusters' sizes differ."""
     third_moment: float = 0.0
     """Of the mean."""
     variance_noise: float = 0.0
@@ -69,7 +70,7 @@ class Sample:
             stderr=sqrt(residuals @ residuals * count / (count - 1)),
             variance=variance,
             witnesses=independent / tasks / float(np.square(squares / total).sum()),
-            imbalance=count / size - 1,
+            lumpiness=max(count / size - 1, SHARING * (1 - count / tasks)),
             third_moment=float(residuals**2 @ residuals),
             variance_noise=count * float(np.var(residuals**2)),
         )
