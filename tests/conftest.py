@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import settings
 
+from manyturn.cli import run
 from support.needs import SHARED_DATA, need
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -11,3 +14,16 @@ settings.load_profile("seeded")
 def shared_data():
     need(SHARED_DATA.is_dir(), "the public benchmark files are not in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in an empty folder, and returns its status and output."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        status = run([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err, text=" ".join(out.split()))
+
+    return call

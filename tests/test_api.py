@@ -1,0 +1,66 @@
+import asyncio
+import inspect
+import subprocess
+import sys
+from importlib import import_module
+from importlib.metadata import requires
+
+import msgspec
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+import manyturn as mt
+from support.fakes import FakeModel, remembers, sum_tasks
+from support.needs import ROOT
+
+
+def public_surface():
+    for module in map(import_module, ("manyturn", "manyturn.stats")):
+        for name in sorted(module.__all__):
+            value = getattr(module, name)
+            if inspect.isfunction(value):
+                members = inspect.signature(value).parameters
+            else:
+                fields = value.__struct_fields__ if issubclass(value, msgspec.Struct) else ()
+                own = [*fields, *inspect.get_annotations(value), *sorted(vars(value))]
+                members = dict.fromkeys(member for member in own if not member.startswith("_"))
+            yield f"{module.__name__}.{name}: {' '.join(members)}".strip()
+
+
+def test_the_public_surface_is_the_committed_one():
+    snapshot = (ROOT / "tests" / "samples" / "public.txt").read_text("utf-8")
+    assert list(public_surface()) == snapshot.splitlines()
+
+
+async def test_evaluate_works_inside_a_running_loop_and_awaited(tmp_path):
+    blocking = mt.evaluate(sum_tasks(3), model=FakeModel(remembers), out=tmp_path / "a.db")
+    awaited, _ = await asyncio.gather(
+        *(mt.aevaluate(sum_tasks(3), model=FakeModel(remembers), out=tmp_path / n) for n in "bc")
+    )
+    assert blocking.report().to_dict() == awaited.report().to_dict()
+    assert [episode.score.value for episode in awaited.episodes()] == [1] * 6
+
+
+def test_a_run_can_be_extended_while_its_episodes_are_being_read(tmp_path):
+    episodes = mt.evaluate(sum_tasks(150), FakeModel(remembers), out=tmp_path / "r.db").episodes()
+    next(episodes)
+    mt.evaluate(sum_tasks(151), FakeModel(remembers), out=tmp_path / "r.db")
+    assert len(list(episodes)) == 301
+
+
+def test_the_base_install_is_small():
+    found, waiting = set(), ["manyturn"]
+    while waiting:
+        found.add(name := waiting.pop())
+        for needed in map(Requirement, requires(name) or ()):
+            if needed.marker is None or needed.marker.evaluate({"extra": ""}):
+                waiting.append(canonicalize_name(needed.name))
+    assert "torch" not in found and len(found) <= 25
+
+
+def test_a_missing_extra_is_one_line_that_says_what_to_install(tmp_path):
+    hide = "import sys; sys.modules.update(torch=None, transformers=None, huggingface_hub=None)"
+    command = [sys.executable, "-c", f"{hide}; from manyturn.cli import main; main()", "demo"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert "pip install '.[local]'" in result.stderr
