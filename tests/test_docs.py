@@ -19,7 +19,7 @@ def runnable(page):
     return [block for block in blocks if block[1] or block[0] in ("python", "sh")]
 
 
-@pytest.mark.parametrize("page", filter(runnable, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     scripts = {"sh": "", "python": ""}

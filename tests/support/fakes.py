@@ -12,7 +12,7 @@ from manyturn.scorers import TaskScorer
 
 
 class FakeModel:
-    """Answers with `respond(messages)`, or with the next of several texts, and keeps its requests."""
+    """Answers with each text or function of the messages in turn, and keeps its requests."""
 
     def __init__(self, *responses, identity="fake", name="fake"):
         self.responses, self.identity, self.name = responses, identity, name

@@ -1,7 +1,8 @@
 """Replies and episodes as stored JSON, in which each message is a reference to its one copy."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from hashlib import blake2b
 from typing import Any, TypeVar
 
@@ -107,6 +108,14 @@ class Packer:
         return key
 
 
+@contextmanager
+def _misshapen_is_damage() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, msgspec.ValidationError) as error:
+        raise sqlite3.DatabaseError(f"a record has the wrong shape: {error!r}") from error
+
+
 class Unpacker:
     """Rebuilds one record, sharing each message among the calls that hold it."""
 
@@ -115,11 +124,13 @@ class Unpacker:
         self._contents: dict[str, Any] = {}
         self._links: dict[str, tuple[str, Message]] = {}
 
+    @_misshapen_is_damage()
     def reply(self, body: bytes) -> Reply:
         data = decode(body, dict[str, Any])
         message = self._content(data["message"], Message)
         return Reply(message, self._calls(data["calls"]), self._history(data["trace"]))
 
+    @_misshapen_is_damage()
     def episode(self, body: bytes) -> Episode:
         data = decode(body, dict[str, Any])
         turns = tuple(

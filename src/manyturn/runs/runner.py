@@ -1,7 +1,6 @@
 """Playing a plan into a store, many episodes at once."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -44,7 +43,6 @@ async def run_plan(
     plan: Plan, store: Store, *, concurrency: int, budget_tokens: int | None, progress: Progress
 ) -> None:
     """Play each episode that the store lacks. A `FatalError` stops it, with the rest left due."""
-    _allow_sockets(concurrency)
     runner = _Runner(plan, store, Budget(budget_tokens), progress)
     jobs = list(_jobs(plan, store))
     done = store.expect(job.slot for job in jobs)
@@ -157,16 +155,3 @@ class _Counted:
             self.turns_left -= 1
             self.progress.add_turn()
         return reply
-
-
-def _allow_sockets(concurrency: int) -> None:
-    """The usual limit of 256 or 1,024 open files is too low for thousands of connections."""
-    with contextlib.suppress(ImportError, ValueError, OSError):
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 2 * concurrency + 256
-        if 0 <= soft < wanted:
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
-            )
