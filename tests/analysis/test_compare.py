@@ -1,5 +1,6 @@
 import json
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -34,10 +35,7 @@ def test_the_gate_seldom_fires_on_noise(cli, tmp_path):
         make(tmp_path / f"{n}.db", lambda m: remembers(m) if rng.random() < 0.6 else "0")
         for n in range(41)
     ]
-    results = [
-        cli("compare", a, b, "--fail-if-worse", "--json")
-        for a, b in zip(runs, runs[1:], strict=False)
-    ]
+    results = [cli("compare", a, b, "--fail-if-worse", "--json") for a, b in pairwise(runs)]
     lower = [r for r in results if any(c["delta"] < 0 for c in json.loads(r.out)["contrasts"])]
     assert len(lower) > 20
     assert sum(result.status != 0 for result in results) <= 2

@@ -37,7 +37,11 @@ def test_a_wrong_name_key_or_value_is_refused_with_the_nearest(spec, remedy):
 
 
 def test_a_registered_factory_is_found_by_name():
-    mt.register("protocol", "test-twice")(lambda seed, times=2: seed * times)
+    @mt.register("protocol", "test-twice")
+    def twice(seed, times=2):
+        """Multiplies the seed."""
+        return seed * times
+
     assert PARTS.find("test-twice:times=3").build(task=None, seed=2) == 6
 
 
