@@ -10,7 +10,7 @@ from manyturn.core.messages import Json, Message
 from manyturn.core.registry import Registry
 from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
-from manyturn.scorers import choice, custom, matching, naming, numeric, patterns, structured
+from manyturn.scorers import choice, custom, matching, naming, numeric, patterns, refers, structured
 from manyturn.scorers.numbers import parse_number
 
 __all__ = ["SCORERS", "TaskScorer", "scorer_spec"]
@@ -26,6 +26,7 @@ SCORERS: Registry[Scorer] = Registry(
         "set": naming.item_set,
         "json": structured.json_value,
         "f1": matching.f1,
+        "refers": refers.refers,
         "py": custom.py,
     },
 )

@@ -8,7 +8,7 @@ import pytest
 
 from manyturn.core.messages import Message
 from manyturn.scorers import TaskScorer
-from manyturn.tasks.families import FAMILIES
+from manyturn.tasks.families import FAMILIES, SHARDED_FAMILIES
 from manyturn.tasks.families.draw import wordings
 
 LEVELS = ["easy", "medium", "hard"]
@@ -189,7 +189,7 @@ async def passes(task, reply):
 
 @pytest.mark.parametrize("split", ["test", "train"])
 @pytest.mark.parametrize("level", LEVELS)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", SHARDED_FAMILIES)
 def test_answers_of_tasks_and_decoys_follow_from_the_text(family, level, split):
     for length, n in [(None, 24), (3, 8), (4, 8), (7, 8), (50, 3)]:
         for task in FAMILIES[family](n=n, level=level, split=split, length=length):
@@ -200,7 +200,7 @@ def test_answers_of_tasks_and_decoys_follow_from_the_text(family, level, split):
 
 
 @pytest.mark.parametrize("level", LEVELS)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", SHARDED_FAMILIES)
 async def test_the_ideal_reply_passes_and_lazy_or_stale_ones_fail(family, level):
     for task in FAMILIES[family](n=24, level=level):
         assert await passes(task, as_reply(read(task, task.shards))), task

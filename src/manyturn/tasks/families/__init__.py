@@ -8,13 +8,14 @@ from manyturn.tasks.families import (
     booking,
     constraints,
     corrections,
+    follow_up,
     instructions,
     recall,
     shopping,
 )
 from manyturn.tasks.families.driver import factory
 
-FAMILIES: dict[str, Callable[..., list[Task]]] = {
+SHARDED_FAMILIES: dict[str, Callable[..., list[Task]]] = {
     family.__name__: factory(family)
     for family in (
         shopping.shopping,
@@ -26,3 +27,4 @@ FAMILIES: dict[str, Callable[..., list[Task]]] = {
         instructions.instructions,
     )
 }
+FAMILIES = SHARDED_FAMILIES | {"follow-up": follow_up.generate}

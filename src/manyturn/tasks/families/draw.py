@@ -42,7 +42,7 @@ class Draw:
     def __init__(self, family: str, split: Split, level: Level, length: int, seed: int) -> None:
         self.level = level
         self.length = length
-        self._split = split
+        self.split = split
         self._wordings = wordings("undo", split) | wordings(family, split)
         self._random = random.Random(seed).random
         self._unused: dict[str, list[str]] = {}
@@ -66,7 +66,7 @@ class Draw:
     def word(self, kind: str) -> str:
         """A word of this kind. None comes twice until all have been used."""
         if not self._unused.get(kind):
-            self._unused[kind] = list(vocabulary(self._split)[kind])
+            self._unused[kind] = list(vocabulary(self.split)[kind])
         unused = self._unused[kind]
         return unused.pop(self.number(0, len(unused) - 1))
 

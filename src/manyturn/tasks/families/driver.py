@@ -1,7 +1,8 @@
 """Turns a family, a function that draws one puzzle, into a factory of task sets."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Annotated, TypeAlias, get_type_hints
 
 import msgspec
@@ -43,7 +44,16 @@ Family: TypeAlias = Callable[[Draw], Puzzle | None]
 
 def factory(family: Family) -> Callable[..., list[Task]]:
     """The factory that a spec names. It has the family's name and docstring."""
-    name = family.__name__
+    return task_sets(family.__name__, family.__doc__, partial(_task, family), DEFAULT_LENGTH)
+
+
+def task_sets(
+    name: str,
+    doc: str | None,
+    draw_task: Callable[[Draw, int], Task | None],
+    default_length: Mapping[str, int],
+) -> Callable[..., list[Task]]:
+    """A factory of sets of different tasks. `draw_task` is told each one's place in the set."""
 
     def generate(
         *,
@@ -54,14 +64,17 @@ def factory(family: Family) -> Callable[..., list[Task]]:
         seed: int = 0,
     ) -> list[Task]:
         _check(generate, n=n, length=length, level=level, split=split, seed=seed)
-        length = length or DEFAULT_LENGTH[level]
+        length = length or default_length[level]
+        meta = {"family": name, "level": level, "length": length, "split": split}
         tasks: dict[str, Task] = {}
         for index in range(n):
             for attempt in range(MAX_DRAWS):
                 task_seed = derive_seed(name, split, level, length, seed, index, attempt)
-                task = _task(family, Draw(name, split, level, length, task_seed), split, index)
-                if task is not None and task.prompt not in tasks:
-                    tasks[task.prompt] = task
+                task = draw_task(Draw(name, split, level, length, task_seed), index)
+                if task is not None and (text := _user_text(task)) not in tasks:
+                    task = msgspec.structs.replace(task, meta=meta | task.meta)
+                    task_id = f"{name}-{level}-{index + 1}-{digest(task)[:8]}"
+                    tasks[text] = msgspec.structs.replace(task, id=task_id)
                     break
             else:
                 raise InputError(
@@ -71,8 +84,12 @@ def factory(family: Family) -> Callable[..., list[Task]]:
         return list(tasks.values())
 
     generate.__name__ = generate.__qualname__ = name
-    generate.__doc__ = family.__doc__
+    generate.__doc__ = doc
     return generate
+
+
+def _user_text(task: Task) -> str:
+    return task.prompt or " ".join(turn.user for turn in task.turns)
 
 
 def _check(generate: Callable[..., list[Task]], **options: object) -> None:
@@ -85,13 +102,13 @@ def _check(generate: Callable[..., list[Task]], **options: object) -> None:
             raise InputError(f"{generate.__name__} cannot take {key}={value}. {error}.") from error
 
 
-def _task(family: Family, draw: Draw, split: Split, index: int) -> Task | None:
+def _task(family: Family, draw: Draw, index: int) -> Task | None:
     """Draw one task; `None` if it came out without an answer or without both decoys."""
     name, puzzle = family.__name__, family(draw)
     if puzzle is None or not (answer := puzzle.solve(puzzle.facts)):
         return None
     # Frames take turns, so that even a small set weighs them equally.
-    frames = wordings(name, split)["frames"]
+    frames = wordings(name, draw.split)["frames"]
     wording = index % len(frames)
     opener, question = (text.format_map(puzzle.blanks) for text in frames[wording])
     revision = _revision(draw, puzzle, answer, question)
@@ -103,7 +120,7 @@ def _task(family: Family, draw: Draw, split: Split, index: int) -> Task | None:
     if choices:
         for each in (answer, revision.answer, retraction.answer):
             choices.update([each] if isinstance(each, str) else each)
-    task = Task(
+    return Task(
         "",
         prompt=" ".join(shards),
         shards=shards,
@@ -111,15 +128,8 @@ def _task(family: Family, draw: Draw, split: Split, index: int) -> Task | None:
         scorer=puzzle.scorer,
         choices=tuple(sorted(choices)),
         decoys=(revision, retraction),
-        meta={
-            "family": name,
-            "level": draw.level,
-            "length": draw.length,
-            "split": split,
-            "wording": f"{split}-{wording + 1}",
-        },
+        meta={"wording": f"{draw.split}-{wording + 1}"},
     )
-    return msgspec.structs.replace(task, id=f"{name}-{draw.level}-{index + 1}-{digest(task)[:8]}")
 
 
 def _turns(facts: Sequence[Fact], question: str) -> list[str]:
