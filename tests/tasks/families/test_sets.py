@@ -9,7 +9,7 @@ import pytest
 from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
 from manyturn.core.registry import Registry, summary
-from manyturn.tasks.families import FAMILIES
+from manyturn.tasks.families import FAMILIES, SHARDED_FAMILIES
 from manyturn.tasks.families.draw import vocabulary, wordings
 from manyturn.tasks.families.driver import Puzzle, factory
 
@@ -22,6 +22,12 @@ print(digest([make(n=8, level=level) for make in FAMILIES.values() for level in 
 """
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
+each_sharded_family = pytest.mark.parametrize("family", SHARDED_FAMILIES)
+
+
+def text_of(task):
+    parts = [task.prompt, *(turn.user for turn in task.turns), *(d.undo for d in task.decoys)]
+    return " ".join(parts)
 
 
 def templates(name, split):
@@ -34,7 +40,7 @@ def words_of(texts):
     return set(re.findall(r"\w+", " ".join(texts).lower()))
 
 
-@each_family
+@each_sharded_family
 @pytest.mark.parametrize("level", LEVELS)
 def test_a_task_has_all_that_the_protocols_need(family, level):
     for task in FAMILIES[family](n=16, level=level, length=6):
@@ -64,7 +70,7 @@ def test_raising_n_extends_the_set(family):
 def test_other_options_give_other_tasks_and_ids(family):
     variants = [{}, {"seed": 1}, {"split": "train"}, {"length": 9}, {"level": "easy", "length": 8}]
     tasks = [task for options in variants for task in FAMILIES[family](n=10, **options)]
-    assert len({task.id for task in tasks}) == len({task.prompt for task in tasks}) == 50
+    assert len({task.id for task in tasks}) == len(set(map(text_of, tasks))) == 50
 
 
 def test_tasks_are_the_same_in_every_process_and_version():
@@ -72,7 +78,7 @@ def test_tasks_are_the_same_in_every_process_and_version():
         env = os.environ | {"PYTHONHASHSEED": hash_seed}
         printed = subprocess.check_output([sys.executable, "-c", FINGERPRINT], env=env, text=True)
         # A change here changes everyone's tasks, and makes their old scores incomparable.
-        assert printed.strip() == "PINNED"
+        assert printed.strip() == "ab84aa738444a6fee472936a76c97579"
 
 
 def test_a_family_that_runs_out_of_tasks_refuses_rather_than_repeats():
@@ -87,7 +93,7 @@ def test_a_family_that_runs_out_of_tasks_refuses_rather_than_repeats():
         factory(shopping)(n=space + 1)
 
 
-@each_family
+@each_sharded_family
 def test_a_set_uses_eight_frames_equally(family):
     for split in ("test", "train"):
         tasks = FAMILIES[family](n=24, level="easy", split=split)
@@ -127,7 +133,7 @@ def test_no_task_names_an_item_of_the_other_split(family):
         if family != "corrections":  # Prices and counts are numbers too, but not items.
             del kinds["code"]
         tasks = [t for level in LEVELS for t in FAMILIES[family](n=16, level=level, split=split)]
-        text = " ".join(f"{t.prompt} {t.decoys[0].undo} {t.decoys[1].undo}" for t in tasks)
+        text = " ".join(map(text_of, tasks))
         items = "|".join(item for kind in kinds.values() for item in kind)
         assert not re.findall(rf"\b(?:{items})\b", text)
 
