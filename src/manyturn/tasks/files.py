@@ -5,10 +5,10 @@ from pathlib import Path
 
 from manyturn.core.errors import InputError
 from manyturn.core.tasks import Task
-from manyturn.tasks.decimal_commas import convert_decimal_commas
+from manyturn.tasks.answer_cells import convert_answers
 from manyturn.tasks.formats import Hints, read_records
 from manyturn.tasks.names import TASK
-from manyturn.tasks.records import MAX_TASKS, Check, build_tasks
+from manyturn.tasks.records import MAX_TASKS, TOO_MANY, Check, build_tasks
 
 
 def read_tasks(path: Path, check: Check | None = None) -> list[Task]:
@@ -23,8 +23,10 @@ def read_tasks(path: Path, check: Check | None = None) -> list[Task]:
             f"{path}: There are no tasks. Add one; a table needs a header row, as in "
             "prompt,answer, with the tasks under it."
         )
-    if rows[0].delimiter == ";":
-        convert_decimal_commas(rows, path)
+    if len(rows) > MAX_TASKS:
+        raise InputError(f"{path}, line {rows[-1].line}: {TOO_MANY}")
+    if rows[0].delimiter:
+        convert_answers(rows, path)
     numbered = ((row.line, row.record) for row in rows)
     return build_tasks(numbered, check, unit="line", source=f"{path}, ")
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from manyturn.core.errors import InputError
 
 _NUMBERED = re.compile(r"(\D+)([0-9]{1,6})")
+_LETTERED = re.compile(r"(choice|option)([a-j])")
 _NOT_TYPOS = {"score", "scores", "scored", "shared", "shares"}
 
 
@@ -39,6 +40,8 @@ class Names:
             return self._fields[spelling], None
         if (numbered := _NUMBERED.fullmatch(spelling)) and numbered[1] in self._series:
             return self._series[numbered[1]], int(numbered[2])
+        if (lettered := _LETTERED.fullmatch(spelling)) and lettered[1] in self._series:
+            return "choice", ord(lettered[2]) - ord("a") + 1
         return None
 
     def _layout(self, keys: tuple[str, ...]) -> Layout:
@@ -53,7 +56,12 @@ class Names:
             self._refuse_typo(key, {name for name, _ in claims})
         for (name, number), rivals in claims.items():
             exact = name if number is None else f"{name}_{number}"
-            chosen = [key for key in rivals if _fold(key) == _fold(exact)] or rivals
+            chosen = (
+                [key for key in rivals if _fold(key) == _fold(exact)]
+                # Beside an expected answer, `output` is what some model once replied.
+                or [key for key in rivals if _fold(key) != "output"]
+                or rivals
+            )
             if len(chosen) > 1:
                 raise InputError(
                     f"{chosen[0]!r} and {chosen[1]!r} both mean {exact}. "
@@ -67,20 +75,33 @@ class Names:
         return layout
 
     def _refuse_typo(self, key: str, present: set[str]) -> None:
+        """A misspelt field would otherwise go to `meta`, and be ignored."""
         word, suffix = _fold(key), ""
-        names = {known: name for known, name in self._fields.items() if name not in present}
+        # Short other names are too like everyday headers: `grader` and `grade`, `ideal` and `idea`.
+        names = {
+            known: name
+            for known, name in self._fields.items()
+            if name not in present and (known == name or len(known) > 7)
+        }
         if numbered := _NUMBERED.fullmatch(word):
             word, suffix, names = numbered[1], f"_{numbered[2]}", self._series
-        alike = [known for known in names if len(known) > 4 or known in self.fields or suffix]
-        alike = [known for known in alike if abs(len(known) - len(word)) <= 1 and len(word) > 3]
+        if len(word) < 4 or word in _NOT_TYPOS:
+            return
+        alike = [known for known in names if abs(len(known) - len(word)) <= 1]
         nearest = get_close_matches(word, alike, n=1, cutoff=0.8)
-        if not nearest:  # swapped letters count for too much in a short word
-            nearest = [known for known in alike if sorted(known) == sorted(word)]
-        if nearest and word not in _NOT_TYPOS:
+        if nearest := nearest or [known for known in alike if _swapped(known, word)]:
             raise InputError(
                 f"There is no field {key!r}. Did you mean {names[nearest[0]] + suffix!r}? "
                 "If not, give it a name that is less alike."
             )
+
+
+def _swapped(known: str, word: str) -> bool:
+    """Whether the two differ only in the order of two neighbouring letters."""
+    return any(
+        known[:at] + known[at + 1] + known[at] + known[at + 2 :] == word
+        for at in range(len(known) - 1)
+    )
 
 
 def _fold(key: str) -> str:
@@ -93,7 +114,10 @@ def _by_spelling(fields: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-_ANSWER = "target expected expected_answer expected_output correct_answer ideal ground_truth gold"
+_ANSWER = (
+    "target expected expected_answer expected_output expected_response correct_answer "
+    "reference_answer gold_answer gold ideal ground_truth"
+)
 
 TASK = Names(
     {

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
@@ -17,12 +18,14 @@ from manyturn.tasks.sentences import split_sentences
 MAX_SHARDS = 10_000
 
 _DECOY_COLUMNS = ("decoy", "decoy_answer", "decoy_replaces", "decoy_undo")
+_WORKED_SOLUTION = re.compile(r"\n#### *(-?[0-9][0-9,.]*)\Z")
 
 
 def normalise(record: Mapping[str, Json]) -> Task:
     """The task that a record describes. Its id is empty if the record gives none."""
     layout = _layout(record, TASK)
     given = {name: record[key] for name, key in layout.fields.items()}
+    _refuse_chat(record, layout)
     prompt = as_text(given.get("prompt"), "prompt") or ""
     shards = _either(_texts(given.get("shards"), "shards"), record, layout, "shard")
     turns = _turns(given.get("turns"), record, layout)
@@ -32,19 +35,22 @@ def normalise(record: Mapping[str, Json]) -> Task:
         )
     if not (turns or prompt or shards):
         raise InputError(_nothing_to_say(record, layout))
-    shards = shards or split_sentences(prompt)
+    shards = shards or tuple(islice(split_sentences(prompt), MAX_SHARDS + 1))
     if max(len(shards), len(turns)) > MAX_SHARDS:
         raise InputError(
-            f"A task may have {MAX_SHARDS:,} shards or turns. Give fewer, longer ones."
+            f"A task may have {MAX_SHARDS:,} shards, sentences or turns. "
+            "Give shards or turns that are fewer and longer."
         )
+    scorer = as_text(given.get("scorer"), "scorer")
+    choices = _either(_choices(given.get("choices")), record, layout, "choice")
     task = Task(
         id=as_text(given.get("id"), "id") or "",
         prompt=prompt or "\n".join(shards),
         shards=shards,
-        answer=as_answer(given.get("answer")),
-        scorer=as_text(given.get("scorer"), "scorer"),
+        answer=_answer(given.get("answer"), scorer, choices),
+        scorer=scorer,
         system=as_text(given.get("system"), "system"),
-        choices=_either(_choices(given.get("choices")), record, layout, "choice"),
+        choices=choices,
         turns=turns,
         decoys=_decoys(given, len(shards)),
         cluster=as_text(given.get("cluster"), "cluster"),
@@ -63,6 +69,36 @@ def _layout(record: Mapping[str, Json], names: Names) -> Layout:
         if not isinstance(key, str):
             raise InputError(f"Field names must be text, and {key!r} is not. Rename it.")
     return names.layout(keys)
+
+
+def _refuse_chat(record: Mapping[str, Json], layout: Layout) -> None:
+    said = [layout.fields[name] for name in ("prompt", "shards", "turns") if name in layout.fields]
+    for key in said or ([] if layout.series else layout.unknown):
+        value = record[key]
+        if isinstance(value, list) and value and isinstance(value[0], dict) and "role" in value[0]:
+            raise InputError(
+                f"{key!r} holds chat messages. List only the texts of the user's messages, as "
+                "'shards' or 'turns', and give any system message as 'system'."
+            )
+
+
+def _answer(value: Json, scorer: str | None, choices: tuple[str, ...]) -> Json:
+    answer = as_answer(value)
+    if not isinstance(answer, str):
+        return answer
+    if choices and not scorer and answer not in choices and answer in _positions(choices):
+        raise InputError(
+            f"The answer {answer} is not among the choices, and may count them from 0 or from 1. "
+            "Give the text of the right choice, or name the scorer."
+        )
+    is_numeric = (scorer or "number").lower().startswith("number")
+    if is_numeric and (final := _WORKED_SOLUTION.search(answer)):  # as GSM8K writes them
+        return final[1]
+    return answer
+
+
+def _positions(choices: tuple[str, ...]) -> set[str]:
+    return {str(position) for position in range(len(choices) + 1)}
 
 
 def _nothing_to_say(record: Mapping[str, Json], layout: Layout) -> str:
@@ -92,7 +128,13 @@ def _either(
     if name not in layout.series:
         return listed
     keys = sorted(layout.series[name].items())
-    numbered = tuple(filter(None, [as_text(record[key], key) for _, key in keys]))
+    texts = [as_text(record[key], key) for _, key in keys]
+    numbered = tuple(filter(None, texts))
+    if name == "choice" and None in texts[: len(numbered)]:
+        raise InputError(
+            f"{keys[texts.index(None)][1]!r} is blank, which would shift the letters of the "
+            "choices after it. Fill it in, or move them up."
+        )
     if listed and numbered:
         raise InputError(f"Both {name}s and {keys[0][1]!r} are given. Remove one or the other.")
     return listed or numbered
@@ -191,7 +233,7 @@ def _meta(value: Json, record: Mapping[str, Json], layout: Layout) -> dict[str, 
             key for name in ("answer", "scorer") for key in layout.series.get(name, {}).values()
         ]
     for key in keys:
-        if (extra := as_answer(record[key])) is not None:
-            if meta.setdefault(key.strip(), extra) != extra:
-                raise InputError(f"{key!r} is given both inside meta and beside it. Remove one.")
+        extra = as_answer(record[key])
+        if extra is not None and meta.setdefault(key.strip(), extra) != extra:
+            raise InputError(f"{key!r} is given both inside meta and beside it. Remove one.")
     return meta

@@ -11,6 +11,7 @@ from manyturn.tasks.ids import with_ids
 from manyturn.tasks.normalise import normalise
 
 MAX_TASKS = 1_000_000
+TOO_MANY = f"The limit is {MAX_TASKS:,} tasks. Split them up."
 
 Check: TypeAlias = Callable[[Task], None]
 
@@ -42,7 +43,7 @@ def build_tasks(
     given: dict[str, int] = {}
     for number, record in records:
         if len(drafts) == MAX_TASKS:
-            raise placed(f"The limit is {MAX_TASKS:,} tasks. Split them up.", number)
+            raise placed(TOO_MANY, number)
         try:
             task = normalise(as_mapping(record, "A task"))
         except InputError as error:

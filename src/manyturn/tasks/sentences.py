@@ -1,6 +1,7 @@
 """Splitting a prompt into sentences. Where a stop is doubtful, the text stays together."""
 
 import re
+from collections.abc import Iterator
 
 _ITEM = r"[ \t]*+(?:[-*+•|]|\(?(?:\d{1,3}|[A-Za-z]|[ivx]{2,4})[.)])[ \t]"
 _BLOCK = re.compile(
@@ -36,13 +37,13 @@ _OPENERS = re.compile(
 )
 
 
-def split_sentences(text: str) -> tuple[str, ...]:
+def split_sentences(text: str) -> Iterator[str]:
     """The sentences of `text`, word for word. A list or code block stays with what leads to it."""
     masked = _mask(text)
-    cuts, next_item = [0], 1
+    start, next_item = 0, 1
     for match in _BREAK.finditer(masked):
         if match["stop"] and match[0].count("\n") < 2:
-            before = masked[max(cuts[-1], match.start() - 20) : match.start()]
+            before = masked[max(start, match.start() - 20) : match.start()]
             word = last[0] if (last := _LAST_WORD.search(before)) else ""
             lead = before.removesuffix(word).rstrip()
             if word == str(next_item) and (next_item > 1 or lead[-1:] in ("", ":")):
@@ -51,9 +52,11 @@ def split_sentences(text: str) -> tuple[str, ...]:
             if not _ends_sentence(word, match, text[match.end() : match.end() + 10]):
                 continue
         if masked[match.end() : match.end() + 1] != "\1":
-            cuts.append(match.end())
-    pieces = (text[start:end].strip() for start, end in zip(cuts, [*cuts[1:], None], strict=True))
-    return tuple(filter(None, pieces))
+            if sentence := text[start : match.end()].strip():
+                yield sentence
+            start = match.end()
+    if sentence := text[start:].strip():
+        yield sentence
 
 
 def _mask(text: str) -> str:

@@ -11,6 +11,8 @@ from manyturn.tasks.formats.values import FormatError, excerpt
 
 Row: TypeAlias = tuple[int, list[str]]
 
+_BLANK_LINES = re.compile(r"\s*\n")
+
 
 def split_rows(text: str, delimiter: str, line: int = 1) -> Iterator[Row]:
     """Each row that is not blank, with its first line. Unquoted cells keep their padding."""
@@ -20,6 +22,10 @@ def split_rows(text: str, delimiter: str, line: int = 1) -> Iterator[Row]:
     position = 0
     while position < len(text):
         end = text.find("\n", position) + 1 or len(text)
+        if blank := _BLANK_LINES.match(text, position):
+            line += blank[0].count("\n")
+            position = blank.end()
+            continue
         source = text[position:end]
         if '"' in source:
             cells = []

@@ -13,6 +13,7 @@ MAX_TITLE_ROWS = 30
 MAX_COLUMNS = 20_000
 
 _DELIMITERS = ",\t;|"
+_MARKDOWN_RULE = re.compile(r"[-:]+")
 _DECLARED = re.compile(r'"?sep=([^\w"\n])"?[,;\t ]*\n', re.IGNORECASE)
 
 
@@ -30,6 +31,8 @@ def table_records(text: str, hints: Hints) -> Iterator[Located]:
     for line, padded in rows:
         cells = [cell.strip() for cell in padded]
         if cells == names:  # files joined end to end repeat their header
+            continue
+        if delimiter == "|" and _MARKDOWN_RULE.fullmatch("".join(cells)):
             continue
         for index in unnamed:
             if index < len(cells) and cells[index]:

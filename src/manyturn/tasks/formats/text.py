@@ -9,6 +9,7 @@ from manyturn.tasks.formats.values import FormatError
 MAX_FILE_BYTES = 512 * 2**20
 
 _SAVE_AS_UTF8 = 'Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").'
+_FENCE = re.compile(r"\s*```\w* *\n")
 _NOT_TEXT = {
     b"PK\x03\x04": "This is a spreadsheet or a zip archive. Save the sheet as CSV, or unzip it.",
     b"\xd0\xcf\x11\xe0": "This is an Office file. Save the sheet as CSV.",
@@ -39,9 +40,22 @@ def read_text(path: Path) -> str:
     # Files that were joined end to end have a mark at the start of each part.
     text = text.lstrip("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a")
     if "\0" in text:
-        raise FormatError("This is not a text file. Give JSON Lines, JSON, CSV, TSV or YAML.")
+        raise FormatError(
+            "Here is a NUL byte, which text does not have. Remove it, or give a JSON Lines, JSON, "
+            "CSV, TSV or YAML file.",
+            text.count("\n", 0, text.index("\0")) + 1,
+        )
+    text = _without_fence(text)
     if not text or text.isspace():
         raise FormatError("The file is empty. Add a record to it.")
+    return text
+
+
+def _without_fence(text: str) -> str:
+    """Text copied from a chat may keep its code fence. Lines keep their numbers."""
+    opening = _FENCE.match(text)
+    if opening and (body := text.rstrip()).endswith("\n```"):
+        return "\n" * opening[0].count("\n") + body[opening.end() : -len("```")]
     return text
 
 

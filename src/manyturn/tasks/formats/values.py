@@ -70,7 +70,7 @@ def number(text: str) -> int | float | str:
 def located(value: Json, line: int) -> Located:
     """A value that has to be a record."""
     if not isinstance(value, dict):
-        found = "a list" if isinstance(value, list) else excerpt(value)
+        found = "a list" if isinstance(value, list) else "null" if value is None else excerpt(value)
         raise FormatError(
             f'Found {found} where a record should be. Give named fields, as in {{"key": "value"}}.',
             line,

@@ -21,6 +21,7 @@ MAX_ALIASED_VALUES = 5_000_000
 MAX_ALIASED_CHARS = 1_000_000_000
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_CUT = re.compile(r"[ \t]+(#\w.*)")
 _NULLS = {"", "~", "null", "Null", "NULL", ".nan", ".NaN"}
 _BOOLEANS = {"true", "True", "TRUE", "false", "False", "FALSE"}
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
@@ -38,7 +39,7 @@ def yaml_records(text: str, hints: Hints) -> Iterator[Located]:
         text = text.replace(char, mask)
     try:
         parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(text)
-        builder = _Builder(parser, hints.as_written, {ord(v): k for k, v in hidden.items()})
+        builder = _Builder(parser, text, hints.as_written, {ord(v): k for k, v in hidden.items()})
         documents = list(builder.documents())
     except yaml.MarkedYAMLError as error:
         mark, opened = error.problem_mark, error.context_mark
@@ -52,12 +53,17 @@ def yaml_records(text: str, hints: Hints) -> Iterator[Located]:
         found = re.search("[\0-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]", text)
         line = text.count("\n", 0, found.start()) + 1 if found else None
         raise FormatError("YAML allows no control characters. Remove this one.", line) from error
+    except UnicodeDecodeError as error:
+        raise FormatError(
+            "A tag has a broken % escape. Put text that starts with ! in quotes."
+        ) from error
     for value, line in documents:
         if isinstance(value, dict) and len(documents) == 1:
             key = hints.wrapped(value)
             value = value if key is None else value[key]
         if isinstance(value, list):
-            yield from map(located, value, builder.lines[id(value)])
+            items = zip(value, builder.lines[id(value)], strict=True)
+            yield from (located(item, start) for item, start in items if item is not None)
         else:
             yield located(value, line)
 
@@ -65,8 +71,9 @@ def yaml_records(text: str, hints: Hints) -> Iterator[Located]:
 class _Builder:
     """Turns events into values, and keeps count of what aliases would expand to."""
 
-    def __init__(self, parser: Any, as_written: bool, hidden: dict[int, str]) -> None:
+    def __init__(self, parser: Any, text: str, as_written: bool, hidden: dict[int, str]) -> None:
         self.next = parser.get_event
+        self.source = text.split("\n")
         self.as_written = as_written
         self.hidden = hidden
         self.lines: dict[int, list[int]] = {}  # by a list's identity, the lines of its items
@@ -141,12 +148,20 @@ class _Builder:
         text = self.text(event)
         if event.tag not in _TYPED_TAGS and (event.style or event.tag):
             return text
-        if text in _NULLS:
-            return None
         if text not in _BOOLEANS and not _NUMBER.fullmatch(text):
-            return text
+            self.refuse_cut_text(event.end_mark)
+            return None if text in _NULLS else text
         value = text.lower() == "true" if text in _BOOLEANS else number(text)
         return Written(text, value) if self.as_written else value
+
+    def refuse_cut_text(self, end: Any) -> None:
+        """YAML reads `Order #12 is late` as `Order` and a comment."""
+        if end.line < len(self.source) and (cut := _CUT.match(self.source[end.line], end.column)):
+            raise FormatError(
+                f"YAML takes {excerpt(cut[1])} for a comment. If it is part of the text, put the "
+                "text in quotes. If not, put a space after the #.",
+                end.line + 1,
+            )
 
     def sequence(self, depth: int) -> list[Json]:
         items, lines = [], []
@@ -167,7 +182,8 @@ class _Builder:
             key, value = self.text(event), self.value(self.next(), depth)
             if key == "<<" and not event.style:
                 for parent in value if isinstance(value, list) else [value]:
-                    inherited = located(parent, _line(event)).record | inherited
+                    for name, item in located(parent, _line(event)).record.items():
+                        inherited.setdefault(name, item)
             elif key in data:
                 raise FormatError(
                     f"The key {excerpt(key)} is given twice. Remove one, or start a new item "
