@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from manyturn.analysis.report import Report, analyse
+from manyturn.context.resources import Resources
 from manyturn.core.calls import Options
 from manyturn.core.episodes import Episode
 from manyturn.core.errors import InputError
 from manyturn.models import close_model
 from manyturn.runs import database
+from manyturn.runs.budget import Budget
 from manyturn.runs.plan import ModelSource, make_plan, name_model
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import read_episodes
@@ -91,13 +93,16 @@ async def aevaluate(
             models.append(name_model(source))
             if isinstance(source, str):
                 stack.push_async_callback(close_model, models[-1].model)
-        plan = make_plan(task_set, models, _listed(protocols), _listed(contexts), options, repeats)
+        stack.push_async_callback((resources := Resources()).close)
+        plan = make_plan(
+            task_set, models, _listed(protocols), _listed(contexts), options, repeats, resources
+        )
         with open_store(Path(out)) as store:
             await run_plan(
                 plan,
                 store,
                 concurrency=concurrency,
-                budget_tokens=budget_tokens,
+                budget=Budget(budget_tokens),
                 progress=Progress(visible=progress),
             )
     return Run(out)

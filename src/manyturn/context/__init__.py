@@ -1,8 +1,29 @@
 """Context strategies. Each wraps a `Model` and is a `Model`."""
 
+from collections.abc import Callable, Sequence
+
+from manyturn.context.checking import selective, verify
+from manyturn.context.consolidating import ergo, rewrite
+from manyturn.context.instructions import pin, remind
+from manyturn.context.library import lessons
+from manyturn.context.notes import state, summary
+from manyturn.context.resources import Resources, version_of
+from manyturn.context.restating import merge, recap, user_only
+from manyturn.context.retrieval import retrieve
+from manyturn.context.routing import route
+from manyturn.context.tree import memory_tree
+from manyturn.context.trimming import hide_observations, window
+from manyturn.core.calls import Options, Reply
+from manyturn.core.errors import InputError, ManyturnError
+from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
-from manyturn.core.registry import Part, Registry
+from manyturn.core.messages import Message
+from manyturn.core.registry import Registry
 from manyturn.core.specs import split_outside_brackets
+from manyturn.core.usercode import describe_user_error
+from manyturn.models import close_model
+
+DEFAULT = "recap"
 
 
 def none(inner: Model) -> Model:
@@ -10,16 +31,52 @@ def none(inner: Model) -> Model:
     return inner
 
 
-CONTEXTS: Registry[Model] = Registry("contexts", {"none": none}, given=("inner",))
+_BUILT_IN: tuple[Callable[..., Model], ...] = (
+    *(none, merge, user_only, recap, window, hide_observations, remind, pin),
+    *(rewrite, summary, state, ergo, selective, verify, retrieve, memory_tree, lessons, route),
+)
+
+CONTEXTS: Registry[Model] = Registry(
+    "contexts",
+    {strategy.__name__.replace("_", "-"): strategy for strategy in _BUILT_IN},
+    given=("inner", "resources"),
+)
 
 
-def find_chain(spec: str) -> list[Part[Model]]:
-    """The strategies of `first+second`, in the order in which they see a request."""
-    return [CONTEXTS.find(link) for link in split_outside_brackets(spec, "+")]
+def build_chain(model: Model, spec: str, resources: Resources) -> Model:
+    """Wrap a model in `first+second`, of which the first sees a request first."""
+    for link in reversed(split_outside_brackets(spec, "+")):
+        part = CONTEXTS.find(link)
+        try:
+            model = part.build(inner=model, resources=resources)
+        except ManyturnError:
+            raise
+        except Exception as error:
+            raise InputError(f"The strategy {link} failed: {describe_user_error(error)}") from error
+        if not hasattr(model, "reply"):
+            raise InputError(f"{link} must take `inner` and make a Model, with `async def reply`.")
+        resources.versions.append(digest(part.spec, part.revision))
+    return model
 
 
 def with_context(model: Model, spec: str) -> Model:
     """Put the strategies that `spec` names in front of a model."""
-    for strategy in reversed(find_chain(spec)):
-        model = strategy.build(inner=model)
-    return model
+    resources = Resources()
+    chain = build_chain(model, spec, resources)
+    return model if chain is model else _WithContext(model, chain, spec, resources)
+
+
+class _WithContext:
+    def __init__(self, model: Model, chain: Model, spec: str, resources: Resources) -> None:
+        self.name = f"{getattr(model, 'name', type(model).__name__)} with {spec}"
+        self.identity = digest(version_of(model), resources.versions)
+        self.keeps_session = getattr(model, "keeps_session", False)
+        self.replayable = getattr(model, "replayable", False)
+        self._model, self._chain, self._resources = model, chain, resources
+
+    async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
+        return await self._chain.reply(messages, options)
+
+    async def close(self) -> None:
+        await self._resources.close()
+        await close_model(self._model)

@@ -1,13 +1,13 @@
 """From what the user asked for to a checked set of arms, before anything is spent."""
 
 import logging
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, TypeAlias
 
-from manyturn.context import find_chain
+from manyturn.context import build_chain
+from manyturn.context.resources import Resources, version_of
 from manyturn.core.calls import Options
 from manyturn.core.episodes import Arm
 from manyturn.core.errors import InputError, ManyturnError, NotApplicableError
@@ -56,6 +56,7 @@ class Plan:
     arms: Sequence[PlannedArm]
     options: Options
     repeats: int
+    resources: Resources
 
 
 def name_model(source: ModelSource) -> NamedModel:
@@ -66,8 +67,7 @@ def name_model(source: ModelSource) -> NamedModel:
         name = str(getattr(source, "name", getattr(source, "__name__", type(source).__name__)))
         is_model = hasattr(source, "reply") and not isinstance(source, type)
         model = source if is_model else App(source, name=name, identity="")  # type: ignore[assignment]
-    identity = getattr(source, "identity", None) or getattr(model, "identity", None)
-    return NamedModel(name, model, digest(identity or uuid.uuid4().hex))
+    return NamedModel(name, model, version_of(source if hasattr(source, "identity") else model))
 
 
 def make_plan(
@@ -77,8 +77,14 @@ def make_plan(
     contexts: Sequence[str],
     options: Options,
     repeats: int,
+    resources: Resources,
+    *,
+    stage: str | None = None,
 ) -> Plan:
-    """Cross models, protocols and contexts. Empty lists of the last two mean the defaults."""
+    """Cross models, protocols and contexts. Empty lists of the last two mean the defaults.
+
+    A `stage` sets these arms apart from others in the run that are alike but for their tasks.
+    """
     if not models:
         raise InputError("There is no model to run. Give at least one.")
     if len({model.name for model in models}) < len({model.version for model in models}):
@@ -93,14 +99,28 @@ def make_plan(
     turns = {part.spec: _fit(part, tasks, quiet=not protocols) for part in parts}
     settings = {
         key: value for key, value in options.request().items() if (key, value) != ("seed", 0)
+    } | ({"stage": stage} if stage else {})
+    chains = {
+        spec: _check_chain(spec, models[0], tasks, resources) for spec in contexts or ["none"]
     }
     arms: dict[str, PlannedArm] = {}
-    for model, context, protocol in product(models, contexts or ["none"], parts):
-        chain = [(link.spec, link.revision) for link in find_chain(context)]
+    for model, (context, chain), protocol in product(models, chains.items(), parts):
         arm_id = digest(model.version, protocol.spec, protocol.revision, chain, settings)[:16]
         arm = Arm(arm_id, model.name, protocol.spec, context.strip(), settings)
         arms.setdefault(arm_id, PlannedArm(arm, model, protocol, turns[protocol.spec]))
-    return Plan(tasks, list(arms.values()), options, repeats)
+    return Plan(tasks, list(arms.values()), options, repeats, resources)
+
+
+def _check_chain(spec: str, model: NamedModel, tasks: TaskSet, resources: Resources) -> list[str]:
+    """Build a chain of strategies once, to learn the versions of all that it uses."""
+    used = Resources(resources.loaded)
+    build_chain(model.model, spec, used)
+    if seen := sum(task.id in used.seen_tasks for task in tasks.by_version.values()):
+        log.warning(
+            f"{spec} has learned from {seen} of these tasks, so its score will flatter it. "
+            "Test it on others."
+        )
+    return used.versions
 
 
 def _default_protocols(tasks: TaskSet) -> list[str]:

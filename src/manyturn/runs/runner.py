@@ -4,11 +4,13 @@ import asyncio
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from manyturn.context import with_context
+from manyturn.context import build_chain
+from manyturn.context.resources import Resources
 from manyturn.core.calls import Options, Reply
 from manyturn.core.episodes import Ending, Episode
 from manyturn.core.errors import FatalError, describe
@@ -40,10 +42,10 @@ class _Job(NamedTuple):
 
 
 async def run_plan(
-    plan: Plan, store: Store, *, concurrency: int, budget_tokens: int | None, progress: Progress
+    plan: Plan, store: Store, *, concurrency: int, budget: Budget, progress: Progress
 ) -> None:
     """Play each episode that the store lacks. A `FatalError` stops it, with the rest left due."""
-    runner = _Runner(plan, store, Budget(budget_tokens), progress)
+    runner = _Runner(plan, store, budget, progress)
     jobs = list(_jobs(plan, store))
     done = store.expect(job.slot for job in jobs)
     due = [job for job in jobs if job.slot not in done]
@@ -70,12 +72,12 @@ class _Runner:
     def __init__(self, plan: Plan, store: Store, budget: Budget, progress: Progress) -> None:
         self.plan, self.store, self.budget, self.progress = plan, store, budget, progress
         recorder = Recorder(store, budget)
-        self.models = {
-            each.arm.id: with_context(
-                recorder.wrap(each.model.model, each.model.version, each.arm.id), each.arm.context
-            )
-            for each in plan.arms
-        }
+        self.models: dict[str, Model] = {}
+        for each in plan.arms:
+            record = partial(recorder.wrap, arm_id=each.arm.id)
+            model = record(each.model.model, each.model.version)
+            resources = Resources(plan.resources.loaded, record)
+            self.models[each.arm.id] = build_chain(model, each.arm.context, resources)
         self.running = 0
         self.vacancy = asyncio.Event()
         self.out_of_budget: BudgetSpentError | None = None

@@ -28,7 +28,7 @@ def load(
 ) -> tuple[BatchEngine | PlainEngine, Callable[[Request], Generation]]:
     """An engine, and the function that prepares a request for it."""
     device = _device(settings.device)
-    with _quiet():
+    with quiet():
         owner = source.with_template()
         tokenizer = AutoTokenizer.from_pretrained(
             owner.name, revision=owner.commit, trust_remote_code=False
@@ -88,7 +88,7 @@ def _weights(source: Source, dtype: Any) -> Any:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Silence transformers' advice for good, and its progress bars while it loads."""
     library: Any = logging
     if "TRANSFORMERS_VERBOSITY" not in os.environ:

@@ -85,9 +85,14 @@ def locate(target: str) -> Source:
     return source
 
 
-def _with_bases(target: str, adapters_left: int) -> Source:
+def find(target: str) -> Source:
+    """The model of any kind that a folder or a hub name holds."""
     folder = Path(target).expanduser()
-    source = _in_folder(folder) if folder.is_dir() else _on_hub(target)
+    return _in_folder(folder) if folder.is_dir() else _on_hub(target)
+
+
+def _with_bases(target: str, adapters_left: int) -> Source:
+    source = find(target)
     if not (adapter := source.read("adapter_config.json")):
         source.read("config.json")
         return source

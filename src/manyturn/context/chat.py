@@ -1,0 +1,162 @@
+"""A history as strategies see it, and the way back to one that every server accepts."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from manyturn.core.messages import Message
+from manyturn.models.http.wire import BLOCKS_FIELD, EMPTY_TEXT
+
+History: TypeAlias = tuple[Message, ...]
+
+_SYSTEM_ROLES = ("system", "developer")
+_RESULT_ROLES = ("tool", "function")
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """What the user asked, and all that followed. A greeting has no `asked`."""
+
+    asked: History
+    answered: History
+
+    @property
+    def messages(self) -> History:
+        return self.asked + self.answered
+
+    @property
+    def said(self) -> History:
+        """The user's messages, with any that they put in during a tool loop."""
+        return self.asked + by_user(self.answered)
+
+    @property
+    def reply(self) -> Message | None:
+        """The assistant's last word, unless that was a tool call."""
+        replies = [message for message in self.answered if message.role == "assistant"]
+        return replies[-1] if replies and not replies[-1].tool_calls else None
+
+    def pieces(self) -> list[History]:
+        """The request, then each assistant message with its results. None may be cut in two."""
+        pieces = [self.asked] if self.asked else []
+        for message in self.answered:
+            if message.role == "assistant" or not pieces:
+                pieces.append(())
+            pieces[-1] += (message,)
+        return pieces
+
+
+class Chat:
+    """System messages, finished exchanges, the newest request, and the tool loop after it.
+
+    A user message straight after tool results opens no exchange: the model has yet to see those
+    results, so their loop is still open.
+    """
+
+    def __init__(self, messages: Sequence[Message]) -> None:
+        starts, previous = [], ""
+        for index, message in enumerate(messages):
+            if message.role == "user" and previous not in ("user", *_RESULT_ROLES):
+                starts.append(index)
+            if message.role not in _SYSTEM_ROLES:
+                previous = message.role
+        end = starts[-1] if starts else len(messages)
+        while end < len(messages) and messages[end].role == "user":
+            end += 1
+        self.system = tuple(each for each in messages[:end] if each.role in _SYSTEM_ROLES)
+        exchanges = [
+            _exchange(messages[start:stop])
+            for start, stop in zip([0, *starts], [*starts, end], strict=True)
+        ]
+        self.request = exchanges.pop().asked if starts else ()
+        self.past = tuple(exchange for exchange in exchanges if exchange.messages)
+        self.loop = tuple(messages[end:])
+
+    @property
+    def now(self) -> Exchange:
+        return Exchange(self.request, self.loop)
+
+    @cached_property
+    def earlier(self) -> History:
+        """The user's messages before the newest request."""
+        return tuple(message for exchange in self.past for message in exchange.said)
+
+    def pieces(self) -> list[History]:
+        return [piece for exchange in (*self.past, self.now) for piece in exchange.pieces()]
+
+    def rebuilt(self, before: Iterable[Message], loop: History | None = None) -> History:
+        """The system messages, then `before` with user neighbours joined, then the open loop."""
+        messages: list[Message] = []
+        run: list[Message] = []
+        for message in before:
+            if message.role == "user":
+                run.append(message)
+                continue
+            if run:
+                messages.append(joined(run))
+                run = []
+            messages.append(_unsigned(message))
+        if run:
+            messages.append(joined(run))
+        return (*self.system, *messages, *(self.loop if loop is None else loop))
+
+
+def _exchange(messages: Sequence[Message]) -> Exchange:
+    spoken = tuple(message for message in messages if message.role not in _SYSTEM_ROLES)
+    count = next((i for i, message in enumerate(spoken) if message.role != "user"), len(spoken))
+    return Exchange(spoken[:count], spoken[count:])
+
+
+def flat(exchanges: Iterable[Exchange]) -> History:
+    return tuple(message for exchange in exchanges for message in exchange.messages)
+
+
+def by_user(messages: Iterable[Message]) -> History:
+    return tuple(message for message in messages if message.role == "user")
+
+
+def is_result(message: Message) -> bool:
+    return message.role in _RESULT_ROLES
+
+
+def note(text: str) -> Message:
+    """Words of a strategy's own. They get the user's role, as they may quote the user."""
+    return Message("user", text)
+
+
+def attachments(messages: Iterable[Message]) -> History:
+    """The user's images, audio and unknown parts, for when their words are replaced."""
+    parts = tuple(
+        part
+        for message in by_user(messages)
+        if isinstance(message.content, tuple)
+        for part in message.content
+        if part["type"] != "text"
+    )
+    return (Message("user", parts),) if parts else ()
+
+
+def joined(messages: Sequence[Message], separator: str = "\n\n") -> Message:
+    """User messages as one, word for word, with each part in its place."""
+    if len(messages) == 1:
+        return messages[0]
+    said = [message.content for message in messages if message.content]
+    texts = [content for content in said if isinstance(content, str)]
+    if len(texts) == len(said):
+        return replace(messages[-1], content=separator.join(texts))
+    parts = (({"type": "text", "text": each},) if isinstance(each, str) else each for each in said)
+    return replace(messages[-1], content=tuple(part for group in parts for part in group))
+
+
+def _unsigned(message: Message) -> Message:
+    """Signed reasoning vouches for the history before it, so a rewrite makes it void."""
+    if not message.extra or not message.extra.keys() & {BLOCKS_FIELD, "reasoning_details"}:
+        return message
+    extra = {key: value for key, value in message.extra.items() if key != "reasoning_details"}
+    blocks = [each for each in extra.pop(BLOCKS_FIELD, ()) if not each["type"].endswith("thinking")]
+    if blocks:
+        extra[BLOCKS_FIELD] = blocks
+    content = message.content if message.content or message.tool_calls else EMPTY_TEXT
+    return replace(message, content=content, reasoning=None, extra=extra)

@@ -1,0 +1,48 @@
+"""The further models and files that a strategy's spec names."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from manyturn.core.hashing import digest
+from manyturn.core.interfaces import Model
+from manyturn.models import close_model, load_model
+from manyturn.models.embeddings import load_embedder
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    """Loads each model once, and notes the version of all that it hands out."""
+
+    loaded: dict[str, tuple[Model, str]] = field(default_factory=dict)
+    wrap: Callable[[Model, str], Model] = lambda model, version: model
+    """Applied to each model with its version; a run records their calls this way."""
+    versions: list[str] = field(default_factory=list)
+    seen_tasks: set[str] = field(default_factory=set)
+    """The ids of tasks that a strategy has learned from, which therefore cannot test it."""
+
+    def helper(self, spec: str | None) -> Model | None:
+        return None if spec is None else self.model(spec)
+
+    def model(self, spec: str) -> Model:
+        return self._load(spec, spec, load_model)
+
+    def embedder(self, spec: str | None) -> Model | None:
+        return None if spec is None else self._load(f"embed={spec}", spec, load_embedder)
+
+    async def close(self) -> None:
+        for model, _ in self.loaded.values():
+            await close_model(model)
+
+    def _load(self, key: str, spec: str, load: Callable[[str], Model]) -> Model:
+        if key not in self.loaded:
+            model = load(spec)
+            self.loaded[key] = model, version_of(model)
+        model, version = self.loaded[key]
+        self.versions.append(version)
+        return self.wrap(model, version)
+
+
+def version_of(model: object) -> str:
+    """A hash of all that decides a model's replies. With no `identity` it is new each time."""
+    return digest(getattr(model, "identity", None) or uuid.uuid4().hex)
