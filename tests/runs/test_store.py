@@ -64,9 +64,21 @@ def test_tools_images_token_ids_and_forks_come_back_whole(tmp_path):
 
 def test_the_stored_sample_of_each_format_still_reads(tmp_path):
     episodes = list(mt.open_run(shutil.copy(SAMPLES / "run-v1.sqlite", tmp_path)).episodes())
-    assert episodes == [rich_episode()]
-    exported = json.loads((SAMPLES / "episodes-v1.jsonl").read_text("utf-8"))
-    assert [json.loads(line) for line in episode_lines(episodes)] == [exported]
+    scored, recorded = episodes
+    assert scored == rich_episode()
+    assert (recorded.status, recorded.messages) == ("unscored", scored.messages)
+    exported = (SAMPLES / "episodes-v1.jsonl").read_text("utf-8").splitlines()
+    assert list(map(json.loads, episode_lines(episodes))) == list(map(json.loads, exported))
+
+
+def test_the_sample_has_todays_tables(tmp_path):
+    schemas = []
+    for path in (shutil.copy(SAMPLES / "run-v1.sqlite", tmp_path), save(tmp_path / "r.db").path):
+        with contextlib.closing(sqlite3.connect(path)) as connection:
+            schemas.append(
+                connection.execute("SELECT sql FROM sqlite_master ORDER BY name").fetchall()
+            )
+    assert schemas[0] == schemas[1]
 
 
 def test_numpy_values_from_the_users_code_are_stored_as_numbers(tmp_path):

@@ -17,6 +17,10 @@ class ChatServer:
     requests: list = field(default_factory=list)
     headers: list = field(default_factory=list)
     paths: list = field(default_factory=list)
+    bodies: list = field(default_factory=list)
+    ports: list = field(default_factory=list)
+    abandoned: threading.Event = field(default_factory=threading.Event)
+    """Set once a client has hung up in the middle of a stream."""
 
 
 def completion(message, finish="stop", **fields):
@@ -59,7 +63,8 @@ def chat_server(handler):
     """Serve `handler(body)`, sync or async, from a background thread.
 
     It returns the text of a reply, a dict (the whole JSON body), an aiohttp response, or a list
-    to stream: of dicts and text (events), bytes (sent as they are) and None (drop the connection).
+    to stream: of dicts and text (events), bytes (sent as they are), None (drop the connection)
+    and `threading.Event`s (wait for it). A generator streams like a list.
     """
     server, loop = ChatServer(), asyncio.new_event_loop()
 
@@ -68,13 +73,19 @@ def chat_server(handler):
         server.requests.append(body)
         server.headers.append(request.headers)
         server.paths.append(request.path_qs)
+        server.bodies.append(await request.read())
+        server.ports.append(request.transport.get_extra_info("peername")[1])
         result = handler(body)
         if inspect.isawaitable(result):
             result = await result
         if isinstance(result, str):
             result = _text_reply(result, body, request.path)
-        if isinstance(result, list):
-            return await _stream(request, result)
+        if isinstance(result, list) or inspect.isgenerator(result):
+            try:
+                return await _stream(request, result)
+            except (asyncio.CancelledError, ConnectionError):
+                server.abandoned.set()
+                raise
         return web.json_response(result) if isinstance(result, dict) else result
 
     async def start():
@@ -121,5 +132,9 @@ async def _stream(request, items):
             await asyncio.sleep(0.05)  # Lets the client read what came before.
             request.transport.abort()
             break
+        if isinstance(item, threading.Event):
+            while not item.is_set():
+                await asyncio.sleep(0.01)
+            continue
         await response.write(item if isinstance(item, bytes) else event(item))
     return response

@@ -26,7 +26,9 @@ class ArmResult:
         self.summaries = record.summaries
         self.ran = [each for repeats in record.summaries.values() for each in repeats.values()]
         self.scored = [each for each in self.ran if each.score is not None]
-        self.errors = len(self.ran) - len(self.scored)
+        self.unscored = [each for each in self.ran if each.unscored]
+        self.finished = self.scored + self.unscored
+        self.errors = len(self.ran) - len(self.finished)
         self.scores: dict[TaskRef, list[float]] = {
             task: scores
             for task, repeats in record.summaries.items()
@@ -35,7 +37,8 @@ class ArmResult:
 
     @property
     def planned(self) -> int:
-        return len(self.ran) + self.not_run
+        """The episodes that should have a score, which recorded conversations need not."""
+        return len(self.ran) - len(self.unscored) + self.not_run
 
     @cached_property
     def estimate(self) -> stats.Estimate | None:
@@ -49,9 +52,9 @@ class ArmResult:
         scores = list(self.scores.values())
         repeats = min(map(len, scores), default=0)
         ks = [k for k in range(1, repeats + 1) if k <= _EVERY_K_UP_TO or k in (repeats, k & -k)]
-        latencies = [seconds for each in self.scored for seconds in each.latencies_s]
+        latencies = [seconds for each in self.finished for seconds in each.latencies_s]
         p50, p95 = np.quantile(latencies, [0.5, 0.95]).tolist() if latencies else (None, None)
-        truncated = sum(each.truncated_replies for each in self.scored)
+        truncated = sum(each.truncated_replies for each in self.finished)
         interval = self.estimate.interval if self.estimate else None
         return {
             "id": self.arm.id,
@@ -63,6 +66,7 @@ class ArmResult:
             "episodes": len(self.scored),
             "errors": self.errors,
             "not_run": self.not_run,
+            **({"unscored": len(self.unscored)} if self.unscored else {}),
             "endings": dict(Counter(each.reason for each in self.scored).most_common()),
             "truncated_replies": truncated / len(latencies) if latencies else None,
             "score": self.estimate.value if self.estimate else None,

@@ -20,6 +20,13 @@ def caveats(
     for result, label in named:
         if len(result.scored) < result.planned:
             yield _incomplete(result, label)
+        if result.unscored:
+            turns = sum(len(each.latencies_s) for each in result.unscored)
+            yield (
+                f"{label}: {counted(len(result.unscored), 'conversation')} with "
+                f"{counted(turns, 'turn')} recorded. Nothing has graded them yet, which is no "
+                "error. To read them: manyturn export"
+            )
     for result, label in named:
         if cut := sum(each.prompt_cut for each in result.ran):
             yield (
@@ -59,7 +66,9 @@ def _incomplete(result: ArmResult, label: str) -> str:
     if result.not_run:
         text += f" {result.not_run:,} not run."
     if result.errors:
-        reasons = Counter(each.reason for each in result.ran if each.score is None)
+        reasons = Counter(
+            each.reason for each in result.ran if each.score is None and not each.unscored
+        )
         reason = reasons.most_common(1)[0][0][:400].rstrip(".")
         text += f" {result.errors:,} in error, left out and not counted as wrong: {reason}."
     return f"{text} The same eval tries them again."

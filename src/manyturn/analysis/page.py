@@ -49,8 +49,9 @@ def tables(
         {
             "score": lambda arm: points(arm["score"]),
             "95% interval": lambda arm: span(arm["interval"]),
-            "tasks": lambda arm: f"{arm['tasks']:,}",
-            "scored": _scored,
+            "tasks": lambda arm: MISSING if _only_recorded(arm) else f"{arm['tasks']:,}",
+            "scored": lambda arm: MISSING if _only_recorded(arm) else _scored(arm),
+            "unscored": lambda arm: f"{arm['unscored']:,}" if "unscored" in arm else MISSING,
             "cut off": lambda arm: (
                 f"{arm['truncated_replies']:.0%}" if arm["truncated_replies"] else MISSING
             ),
@@ -134,9 +135,13 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     return Table([header[i] for i in kept], [[row[i] for i in kept] for row in rows])
 
 
+def _only_recorded(arm: Figures) -> bool:
+    return "unscored" in arm and not arm["episodes"]
+
+
 def _scored(arm: Figures) -> str:
-    unscored = arm["errors"] + arm["not_run"]
-    return f"{arm['episodes']:,}" + (f" of {arm['episodes'] + unscored:,}" if unscored else "")
+    lacking = arm["errors"] + arm["not_run"]
+    return f"{arm['episodes']:,}" + (f" of {arm['episodes'] + lacking:,}" if lacking else "")
 
 
 def _tokens(arm: Figures) -> str:

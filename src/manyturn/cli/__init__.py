@@ -14,6 +14,7 @@ from manyturn.cli.export import export
 from manyturn.cli.listing import list_parts
 from manyturn.cli.output import Exit, NoticeHandler, notify
 from manyturn.cli.report import report
+from manyturn.cli.serve import serve
 from manyturn.core.errors import FatalError, ManyturnError
 
 
@@ -37,6 +38,7 @@ _COMMANDS = {
     "report": report,
     "compare": compare,
     "export": export,
+    "serve": serve,
     "list": list_parts,
 }
 for position, (name, command) in enumerate(_COMMANDS.items()):

@@ -89,7 +89,7 @@ class Episode(Struct, frozen=True, omit_defaults=True):
     turns: tuple[Turn, ...]
     ending: Ending
     score: Score | None = None
-    """`None` if the episode ended in an error, which is never a zero."""
+    """`None` if the episode ended in an error, which is never a zero, or is yet to be graded."""
     state: Json = None
     opening_calls: tuple[Call, ...] = ()
     """Calls that the environment made before the first reply."""
@@ -100,9 +100,11 @@ class Episode(Struct, frozen=True, omit_defaults=True):
     """Names a fork of the episode with this task, arm and repeat; empty for that episode."""
 
     @property
-    def status(self) -> Literal["done", "error"]:
-        """Whether the episode was scored."""
-        return "error" if self.score is None else "done"
+    def status(self) -> Literal["done", "unscored", "error"]:
+        """Whether the episode was scored. A recorded conversation is `unscored`."""
+        if self.score is not None:
+            return "done"
+        return "error" if self.ending.kind == "error" else "unscored"
 
     @property
     def rewards(self) -> list[float]:

@@ -1,14 +1,17 @@
 """The SQLite file behind a run: its format, opening it safely, and its errors in plain words."""
 
 import contextlib
+import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from manyturn.core.errors import FatalError, InputError, ManyturnError
 
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x6D74726E  # "mtrn"
+LIVE_VERSION = ""
+"""The model version of a recorded arm, which nothing supersedes."""
 
 _SCHEMA = f"""
 BEGIN;
@@ -34,9 +37,17 @@ CREATE TABLE arms (
 CREATE TABLE episodes (
     task INTEGER NOT NULL REFERENCES tasks, arm INTEGER NOT NULL REFERENCES arms,
     repeat INTEGER NOT NULL, branch TEXT NOT NULL,
-    status TEXT NOT NULL CHECK (status IN ('pending', 'done', 'error')), summary BLOB, body BLOB,
+    status TEXT NOT NULL CHECK (status IN ('pending', 'done', 'unscored', 'error')),
+    summary BLOB, body BLOB,
     PRIMARY KEY (task, arm, repeat, branch)
 );
+-- Recorded conversations. `tip` is a hash of all said so far; one not in the sample has no task.
+-- The digests of a conversation's contents and histories begin with its task's id and a colon.
+CREATE TABLE conversations (
+    number INTEGER PRIMARY KEY, task INTEGER REFERENCES tasks, tip TEXT NOT NULL,
+    updated REAL NOT NULL
+);
+CREATE INDEX conversations_by_tip ON conversations (tip, updated);
 COMMIT;
 """
 
@@ -57,12 +68,19 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[sqlite3.Connection]:
-    """Open or create a run, as its only writer."""
+def writing(
+    path: Path,
+    *,
+    private: bool = False,
+    check: Callable[[sqlite3.Connection, Path], None] = lambda connection, path: None,
+) -> Iterator[sqlite3.Connection]:
+    """Open or create a run, as its only writer. `check` may refuse it before anything changes."""
     if path.is_dir():
         raise InputError(f"{path} is a folder, and a run is one file. Try {path / 'run.db'}")
     with explained(path):
         path.parent.mkdir(parents=True, exist_ok=True)
+        if private and not path.exists():
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         with (
             _sole_writer(path),
             contextlib.closing(_connect(path.resolve().as_uri())) as connection,
@@ -71,6 +89,9 @@ def writing(path: Path) -> Iterator[sqlite3.Connection]:
             if _pragma(connection, "page_count") == 0 and path.stat().st_size == 0:
                 connection.executescript(_SCHEMA)
             _check_format(connection, path)
+            check(connection, path)
+            if private:
+                _make_private(path)
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
             try:
@@ -128,6 +149,13 @@ def _check_format(connection: sqlite3.Connection, path: Path) -> None:
             f"{path} has format {version}, and this manyturn reads up to {FORMAT_VERSION}. "
             "Upgrade manyturn to open it."
         )
+
+
+def _make_private(path: Path) -> None:
+    """SQLite gives any side file that it makes later the mode of the run."""
+    for suffix in ("", "-wal", "-shm", "-journal", "-lock"):
+        with contextlib.suppress(FileNotFoundError):
+            Path(f"{path.resolve()}{suffix}").chmod(0o600)
 
 
 def _not_a_run(path: Path) -> InputError:

@@ -36,10 +36,14 @@ def history_digests(messages: Sequence[Message]) -> list[str]:
 
 
 class Packer:
-    """Writes the messages of a record, and returns the rest of it as JSON."""
+    """Writes the messages of a record, and returns the rest of it as JSON.
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    Messages written for an `owner` are shared with nobody else, so that they can be erased.
+    """
+
+    def __init__(self, connection: sqlite3.Connection, owner: str = "") -> None:
         self._connection = connection
+        self._prefix = f"{owner}:" if owner else ""
         self._written: set[str] = set()
 
     def forget(self) -> None:
@@ -70,6 +74,27 @@ class Packer:
             }
         )
 
+    def continued(self, body: bytes, later: Episode) -> bytes:
+        """A stored episode with the transcript of `later`, and its turns after its own."""
+        earlier, fields = (
+            decode(each, dict[str, msgspec.Raw]) for each in (body, self.episode(later))
+        )
+        turns = [
+            turn
+            for each in (earlier, fields)
+            for turn in decode(bytes(each["turns"]), list[msgspec.Raw])
+        ]
+        return encode({**fields, "turns": turns})
+
+    def erase(self) -> None:
+        """Delete all that was written for the owner."""
+        assert self._prefix
+        for table in ("contents", "histories"):
+            self._connection.execute(
+                f"DELETE FROM {table} WHERE digest > ?1 AND digest < ?1 || '~'", (self._prefix,)
+            )
+        self.forget()
+
     def _calls(self, calls: Sequence[Call]) -> list[dict[str, Json]]:
         packed = []
         for call in calls:
@@ -87,19 +112,22 @@ class Packer:
     def _history(self, messages: Sequence[Message]) -> str:
         if len(self._written) > _REMEMBERED_HISTORIES:
             self.forget()
-        digests = history_digests(messages)
+        digests = [key and self._prefix + key for key in history_digests(messages)]
         for index in reversed(range(len(messages))):
             if digests[index + 1] in self._written:
                 break
             message = self._content(messages[index].digest, messages[index])
-            self._connection.execute(
+            inserted = self._connection.execute(
                 "INSERT OR IGNORE INTO histories VALUES (?, ?, ?)",
                 (digests[index + 1], digests[index], message),
             )
             self._written.add(digests[index + 1])
+            if not inserted.rowcount:  # Then all that comes before it is stored too.
+                break
         return digests[-1]
 
     def _content(self, key: str, value: object) -> str:
+        key = self._prefix + key
         if key not in self._written:
             self._connection.execute(
                 "INSERT OR IGNORE INTO contents VALUES (?, ?)", (key, encode(value))

@@ -73,7 +73,13 @@ def read_episodes(path: Path) -> Iterator[Episode]:
         ).fetchall():
             after = rows[-1][:4]
             for row in rows:
-                yield _episode(sql, *row[2:])
+                try:
+                    yield _episode(sql, *row[2:])
+                except sqlite3.DatabaseError:
+                    # No damage, if a proxy has erased the conversation since the page was read.
+                    still_there = "SELECT 1 FROM tasks WHERE number = ? AND body = ?"
+                    if sql.execute(still_there, (row[0], row[5])).fetchone():
+                        raise
 
 
 def read_episode(path: Path, arm: Arm, task: TaskRef, repeat: int) -> Episode:

@@ -67,7 +67,10 @@ class Store:
         ids = {arm.id for arm in arms}
         names = [_names(arm) for arm in arms]
         with self._transaction() as sql:
-            rows = sql.execute("SELECT model_version, body FROM arms WHERE current")
+            rows = sql.execute(
+                "SELECT model_version, body FROM arms WHERE current AND model_version != ?",
+                (database.LIVE_VERSION,),
+            )
             superseded = [
                 old.id
                 for version, old in ((version, decode(body, Arm)) for version, body in rows)

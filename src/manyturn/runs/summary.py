@@ -1,11 +1,15 @@
 """The figures of one episode that a report needs, so that it never has to load conversations."""
 
 from itertools import pairwise
+from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from manyturn.core.calls import Call
 from manyturn.core.episodes import Episode
+
+Number = TypeVar("Number", int, float)
 
 
 class Summary(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -21,6 +25,8 @@ class Summary(Struct, frozen=True, omit_defaults=True, gc=False):
     """One for each reply."""
     truncated_replies: int = 0
     prompt_cut: bool = False
+    unscored: bool = False
+    """Whether it lacks a score without having failed."""
 
 
 def summarise(episode: Episode) -> Summary:
@@ -44,7 +50,24 @@ def summarise(episode: Episode) -> Summary:
         prompt_cut=any(
             _was_cut(*pair) for pair in pairwise(call for call in calls if call.purpose == "policy")
         ),
+        unscored=episode.status == "unscored",
     )
+
+
+def joined(earlier: Summary, later: Summary) -> Summary:
+    """The figures of an episode, from those of its earlier and of its later turns."""
+    return replace(
+        later,
+        prompt_tokens=_sum(earlier.prompt_tokens, later.prompt_tokens),
+        completion_tokens=_sum(earlier.completion_tokens, later.completion_tokens),
+        cost_usd=_sum(earlier.cost_usd, later.cost_usd),
+        latencies_s=earlier.latencies_s + later.latencies_s,
+        truncated_replies=earlier.truncated_replies + later.truncated_replies,
+    )
+
+
+def _sum(one: Number | None, other: Number | None) -> Number | None:
+    return None if one is None or other is None else one + other
 
 
 def _was_cut(earlier: Call, later: Call) -> bool:

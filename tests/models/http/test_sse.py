@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyturn.models.http.sse import EventParser
+from manyturn.models.http.sse import EventParser, whole_events
 
 LINE = st.text(st.sampled_from("a :{}\u2028\u0085\x0b\x0c\x1c中"), max_size=8)
 
@@ -26,3 +26,13 @@ def test_the_last_event_needs_no_blank_line():
     parser = EventParser()
     assert parser.feed(b"\xef\xbb\xbfdata:1\n\ndata:2") == [b"1"]
     assert parser.end() == [b"2"]
+
+
+@given(st.lists(st.sampled_from([b"data: ", b"data:", b"x", b"\n", b"\n\n", b"\r", b": ", b" "])))
+def test_a_chunk_reads_as_its_bytes_do_one_by_one(pieces):
+    raw, parser = b"data: " + b"".join(pieces) + b"\n\n", EventParser()
+    singly = [data for byte in raw for data in parser.feed(bytes([byte]))]
+    assert EventParser().feed(raw) == singly
+    for cut in range(len(raw)):
+        whole = whole_events(raw[:cut])
+        assert EventParser().feed(raw[:whole]) == EventParser().feed(raw[:cut])

@@ -1,20 +1,32 @@
 """Reading one HTTP response, whole or as events, within a limit on its size."""
 
+import asyncio
 import errno
 import json
 import os
 import socket
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 
 import aiohttp
 import msgspec
 
 from manyturn.core.messages import Json
-from manyturn.models.http.failures import RETRY_HEADERS, AttemptError, Kind, classify
-from manyturn.models.http.sse import EventParser
+from manyturn.models.http.failures import AttemptError, Kind, classify
+from manyturn.models.http.sse import EventParser, whole_events
 
 MAX_RESPONSE_BYTES = 128 * 2**20
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_LAST_BYTES_S = 0.1
+_TELLING_HEADERS = (
+    "content-type",
+    "retry-after",
+    "x-should-retry",
+    "request-id",
+    "x-request-id",
+    "x-ratelimit-",
+    "anthropic-ratelimit-",
+)
 
 
 class Answer:
@@ -30,6 +42,7 @@ class Answer:
         """Whether the stream closed with `[DONE]`."""
         self._content = response.content
         self._size = 0
+        self._pending = bytearray()
 
     async def read(self) -> bytes:
         """The whole body."""
@@ -50,10 +63,43 @@ class Answer:
                 if data.strip():
                     yield data
 
+    async def next_events(self) -> bytes:
+        """The next whole events, byte for byte. Empty at the end of the stream."""
+        while chunk := await self._next_chunk():
+            if not self._pending and chunk.endswith(b"\n\n"):
+                return chunk
+            self._pending += chunk
+            if size := whole_events(self._pending, len(self._pending) - len(chunk)):
+                whole = bytes(self._pending[:size])
+                del self._pending[:size]
+                return whole
+        return b""
+
+    @property
+    def rest(self) -> bytes:
+        """What came after the last whole event."""
+        return bytes(self._pending)
+
+    async def keep_connection(self) -> None:
+        """Wait a moment for the end of the body, without which the connection is not reused."""
+        if not self._content.is_eof():
+            with suppress(*NETWORK_ERRORS):
+                async with asyncio.timeout(_LAST_BYTES_S):
+                    await self._content.wait_eof()
+
+    def telling_headers(self) -> dict[str, str]:
+        """The content type, the request's id, and what the server says of retries and limits."""
+        named = ((name.lower(), value) for name, value in self.headers.items())
+        return {
+            name: value
+            for name, value in named
+            if name.startswith(_TELLING_HEADERS) and value.isascii() and value.isprintable()
+        }
+
     def decode(self, data: bytes) -> dict[str, Json]:
         """Parse a body or an event. Some servers put an error in either, after saying 200."""
         try:
-            value = _decode_leniently(data)
+            value = decode_leniently(data)
         except (ValueError, RecursionError):
             value = None
         if not isinstance(value, dict):
@@ -66,9 +112,7 @@ class Answer:
 
     def failure(self, kind: Kind, reason: str, body: bytes = b"") -> AttemptError:
         """The error to raise for something wrong with this answer."""
-        names = ("content-type", *RETRY_HEADERS)
-        headers = {name: self.headers[name] for name in names if name in self.headers}
-        return AttemptError(kind, reason, self.status, body, headers)
+        return AttemptError(kind, reason, self.status, body, self.telling_headers())
 
     async def _next_chunk(self) -> bytes:
         try:
@@ -104,7 +148,8 @@ def network_failure(error: Exception) -> AttemptError:
     return AttemptError(Kind.PASSING, f"the connection broke ({type(error).__name__})")
 
 
-def _decode_leniently(data: bytes) -> Json:
+def decode_leniently(data: bytes) -> Json:
+    """Parse JSON as programs really write it. Raises `ValueError` or `RecursionError`."""
     try:
         return msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -27,6 +27,20 @@ _FINISH = {
     "tool_use": "tool_calls",
     "refusal": "content_filter",
 }
+_TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
+_OPENAI_ONLY = {
+    "frequency_penalty",
+    "logit_bias",
+    "parallel_tool_calls",
+    "presence_penalty",
+    "prompt_cache_key",
+    "reasoning_effort",
+    "response_format",
+    "return_token_ids",
+    "safety_identifier",
+    "store",
+    "user",
+}
 
 
 class AnthropicWire:
@@ -52,9 +66,25 @@ class AnthropicWire:
             stream=True if options.on_piece else None,
         )
 
+    def fields(self, extra: dict[str, Json]) -> dict[str, Json]:
+        fields = {name: value for name, value in extra.items() if name not in _OPENAI_ONLY}
+        match extra.get("tool_choice"):
+            case str(word):
+                fields["tool_choice"] = {"type": _TOOL_CHOICES.get(word, word)}
+            case {"type": "function", "function": {"name": name}}:
+                fields["tool_choice"] = {"type": "tool", "name": name}
+        choice = fields.get("tool_choice") or {"type": "auto"}
+        if extra.get("parallel_tool_calls") is False and choice != {"type": "none"}:
+            fields["tool_choice"] = choice | {"disable_parallel_tool_use": True}
+        match extra.get("response_format"):
+            case {"json_schema": {"schema": schema}}:
+                wanted = {"format": {"type": "json_schema", "schema": schema}}
+                fields["output_config"] = wanted | (extra.get("output_config") or {})
+        return fields
+
     def parse(self, body: dict[str, Json]) -> Parsed:
         finish = _FINISH.get(body.get("stop_reason") or "", "stop")
-        return Parsed(_read_blocks(body["content"]), finish, _usage(body.get("usage")))
+        return Parsed(read_blocks(body["content"]), finish, _usage(body.get("usage")))
 
     def stream(self) -> "AnthropicStream":
         return AnthropicStream()
@@ -122,7 +152,8 @@ class AnthropicStream:
         return {"tool_calls": [piece]}
 
 
-def _read_blocks(blocks: list[dict[str, Json]]) -> Message:
+def read_blocks(blocks: list[dict[str, Json]]) -> Message:
+    """The assistant message that these blocks make up."""
     kinds = [block["type"] for block in blocks]
     text = "".join(block["text"] for block in blocks if block["type"] == "text")
     thought = "".join(block["thinking"] for block in blocks if block["type"] == "thinking")
@@ -143,26 +174,32 @@ def _turns(messages: Sequence[Message]) -> list[dict[str, Json]]:
         role = "assistant" if message.role == "assistant" else "user"
         if role != turns[-1]["role"]:
             turns.append({"role": role, "content": []})
-        turns[-1]["content"] += _blocks(message)
+        turns[-1]["content"] += write_blocks(message)
     for turn in turns:
         if all(block["type"].endswith("thinking") for block in turn["content"]):
             turn["content"].append(_text(EMPTY_TEXT))
     return turns
 
 
-def _blocks(message: Message) -> list[dict[str, Json]]:
+def write_blocks(message: Message) -> list[dict[str, Json]]:
+    """The blocks that say what a message says."""
     if message.role == "tool":
         result = given(tool_use_id=_id(message.tool_call_id), content=_parts(message) or None)
-        return [{"type": "tool_result", **result}]
-    if kept := message.extra.get(BLOCKS_FIELD):
-        original = _read_blocks(kept)
-        # Signatures vouch for the reply as it was made, so an edited one goes without them.
-        if (original.text, original.tool_calls) == (message.text, message.tool_calls):
-            return [block for block in kept if not _is_blank(block)]
+        return [{"type": "tool_result", **result, **given(is_error=message.extra.get("is_error"))}]
+    # Signatures vouch for the reply as it was made, so an edited one goes without them.
+    if (kept := message.extra.get(BLOCKS_FIELD)) and _meaning(read_blocks(kept)) == _meaning(
+        message
+    ):
+        return [block for block in kept if not _is_blank(block)]
     return _parts(message) + [
         {"type": "tool_use", "id": _id(c.id), "name": c.name, "input": arguments_object(c)[0]}
         for c in message.tool_calls
     ]
+
+
+def _meaning(message: Message) -> Json:
+    """A client may space the arguments of a call anew, or add fields of its own to it."""
+    return message.text, [(c.id, c.name, arguments_object(c)[0]) for c in message.tool_calls]
 
 
 def _parts(message: Message) -> list[dict[str, Json]]:

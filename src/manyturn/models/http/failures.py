@@ -13,7 +13,6 @@ import msgspec
 from manyturn.core.errors import ContextOverflowError, FatalError, ManyturnError, ModelError
 from manyturn.core.messages import Json
 
-RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 _MAX_REASON_CHARS = 20_000
 _WEB_PAGE = "a web page"
 
@@ -52,9 +51,10 @@ class UpstreamError(ManyturnError):
     """None if no answer came; 200 if the failure was inside a stream or a body."""
     body: bytes = b""
     headers: Mapping[str, str] = {}
-    """The content type and the retry headers."""
+    """The content type, the request's id, and the retry and rate-limit headers."""
     reason: str = ""
     """The server's own words."""
+    timed_out: bool = False
 
 
 class UpstreamModelError(UpstreamError, ModelError):

@@ -14,7 +14,7 @@ from manyturn.models.http.answer import Answer
 from manyturn.models.http.failures import Kind, UpstreamModelError
 from manyturn.models.http.refusals import Refusals
 from manyturn.models.http.transport import Transport
-from manyturn.models.http.wire import MALFORMED, Parsed, UnfinishedError, Wire
+from manyturn.models.http.wire import MALFORMED, Parsed, UnfinishedError, Wire, as_delta
 
 _encode = msgspec.json.Encoder().encode
 
@@ -36,22 +36,27 @@ class HttpModel:
         self.identity = msgspec.json.encode(
             [wire.name, transport.endpoint.url, name, extra], order="sorted"
         ).decode()
-        self._extra = extra
+        self.extra = extra
         self._prices = prices
         self._refusals = Refusals(name, extra)
 
     def __repr__(self) -> str:
         return f"HttpModel({self.name!r} at {self.transport.endpoint.url})"
 
-    async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
+    async def reply(
+        self, messages: Sequence[Message], options: Options, *, retry: bool = True
+    ) -> Reply:
         """Produce the next assistant message."""
-        extra = self._extra | options.extra
+        extra = self.extra | self.wire.fields(options.extra)
         body = {"model": self.name} | self.wire.request(messages, replace(options, extra=extra))
-        reader = _Reader(self.wire, options)
+        reader = Reader(self.wire, options)
         sent = self._refusals.avoid(body) | extra
         while True:
             try:
-                parsed = await self.transport.post(_encode(sent), reader.read, reader.committed)
+                if retry:
+                    parsed = await self.transport.post(_encode(sent), reader.read, reader.committed)
+                else:
+                    parsed = await self.transport.post_once(_encode(sent), reader.read)
                 break
             except UpstreamModelError as error:
                 if error.status not in (400, 422):
@@ -61,14 +66,21 @@ class HttpModel:
                 refused, sent = sent, self._refusals.avoid(body) | extra
                 if sent == refused:
                     raise
+        parsed = parsed._replace(message=reader.with_prefill(parsed.message))
+        return self.reply_of(messages, options, parsed, reader.latency_s)
+
+    def reply_of(
+        self, messages: Sequence[Message], options: Options, parsed: Parsed, latency_s: float
+    ) -> Reply:
+        """The record of a call that this model's server answered."""
         return Reply.of_call(
             messages,
             options,
-            split_reasoning(_with_call_ids(reader.with_prefill(parsed.message), messages)),
+            split_reasoning(_with_call_ids(parsed.message, messages)),
             model=self.name,
             finish=parsed.finish,
             usage=self._priced(parsed.usage),
-            latency_s=reader.latency_s,
+            latency_s=latency_s,
             tokens=parsed.tokens,
         )
 
@@ -83,11 +95,13 @@ class HttpModel:
         return replace(usage, cost_usd=cost / 1e6)
 
 
-class _Reader:
+class Reader:
     """Reads the answer to one call, and passes its pieces on."""
 
     def __init__(self, wire: Wire, options: Options) -> None:
         self.latency_s = 0.0
+        self.data = b""
+        """The answer as it came, unless it was a stream."""
         self._wire = wire
         self._on_piece = options.on_piece
         self._prefill = options.prefill or ""
@@ -105,7 +119,7 @@ class _Reader:
         return replace(message, content=self._prefill + message.text.removeprefix(self._gap))
 
     async def read(self, answer: Answer) -> Parsed:
-        data = b"" if answer.is_stream else await answer.read()
+        data = self.data = b"" if answer.is_stream else await answer.read()
         body = await self._gather(answer) if answer.is_stream else answer.decode(data)
         try:
             parsed = self._wire.parse(body)
@@ -116,10 +130,7 @@ class _Reader:
             raise answer.failure(Kind.NOT_CHAT, reason, data) from None
         self.latency_s = time.monotonic() - answer.started
         if self._on_piece and not self._committed:  # The server did not stream.
-            whole = parsed.message.to_dict()
-            for index, call in enumerate(whole.get("tool_calls", ())):
-                call["index"] = index
-            await self._emit(whole)
+            await self._emit(as_delta(parsed.message))
         return parsed
 
     async def _gather(self, answer: Answer) -> dict[str, Json]:

@@ -31,7 +31,7 @@ class OpenAIWire:
 
     def request(self, messages: Sequence[Message], options: Options) -> dict[str, Json]:
         body = given(
-            messages=[_message(message) for message in messages],
+            messages=[write_message(message) for message in messages],
             temperature=options.temperature,
             top_p=options.top_p,
             max_tokens=options.max_tokens,  # Ollama ignores the newer name, leaving no cap.
@@ -56,6 +56,9 @@ class OpenAIWire:
         if options.on_piece:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         return body
+
+    def fields(self, extra: dict[str, Json]) -> dict[str, Json]:
+        return extra
 
     def parse(self, body: dict[str, Json]) -> Parsed:
         if not body["choices"]:
@@ -87,8 +90,13 @@ class OpenAIStream:
         self._choice: dict[str, Json] = {}
         self._calls: dict[Json, dict[str, Json]] = {}
         self._latest_call: Json = None
+        self._text: list[str] = []
 
     def add(self, event: dict[str, Json]) -> dict[str, Json] | None:
+        if self._choice and (plain := _plain_text(event)):
+            self._text.append(plain["content"])
+            return plain
+        self._join_text()
         self._top |= given(**event)
         choice = next((each for each in event.get("choices") or () if not each.get("index")), None)
         if choice is None:
@@ -106,14 +114,32 @@ class OpenAIStream:
     def body(self) -> dict[str, Json]:
         if not self._choice:
             return {"choices": []}
+        self._join_text()
         self._choice["message"]["tool_calls"] = list(self._calls.values())
         return self._top | {"choices": [self._choice]}
+
+    def _join_text(self) -> None:
+        if self._text:
+            _merge(self._choice["message"], {"content": "".join(self._text)})
+            self._text.clear()
 
     def _call_of(self, piece: dict[str, Json]) -> dict[str, Json]:
         """Pieces go by index. Gemini gives none, so there a new id opens a new call."""
         index = piece.get("index")
         self._latest_call = (piece.get("id") or self._latest_call) if index is None else index
         return self._calls.setdefault(self._latest_call, {})
+
+
+def _plain_text(event: dict[str, Json]) -> dict[str, Json] | None:
+    """The delta of a chunk that carries nothing but more text, as nearly all do."""
+    choices = event.get("choices")
+    if not choices or event.get("usage"):
+        return None
+    get = choices[0].get
+    if get("index") or get("finish_reason") or get("logprobs") or get("token_ids") or get("error"):
+        return None
+    delta = get("delta")
+    return delta if delta and len(delta) == 1 and type(delta.get("content")) is str else None
 
 
 def _merge(whole: dict[str, Json], piece: dict[str, Json]) -> None:
@@ -141,7 +167,8 @@ def _append(items: list[Json], item: Json) -> None:
     _merge(items[-1], item)
 
 
-def _message(message: Message) -> dict[str, Json]:
+def write_message(message: Message) -> dict[str, Json]:
+    """A message in a form that every server takes."""
     data = message.to_dict()
     data.pop(BLOCKS_FIELD, None)
     if message.role == "developer":

@@ -25,7 +25,7 @@ class Pool:
     """The connections of one owner in one loop, and the limit on their use."""
 
     def __init__(self, owner: object) -> None:
-        _allow_many_sockets()
+        allow_many_sockets()
         self.connector = _Connector(limit=0)
         self.session = aiohttp.ClientSession(
             connector=self.connector, cookie_jar=aiohttp.DummyCookieJar()
@@ -73,7 +73,7 @@ def _close_abandoned() -> None:
             loop.run_until_complete(pool.lifetime.aclose())
 
 
-def _allow_many_sockets() -> None:
+def allow_many_sockets() -> None:
     """Each call in flight holds a socket, and the usual soft limit is 256 or 1,024."""
     if sys.platform != "win32":
         import resource

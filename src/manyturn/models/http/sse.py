@@ -1,5 +1,15 @@
 """Server-sent events, read from bytes however the network cuts them."""
 
+_BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
+
+
+def whole_events(data: bytes | bytearray, start: int = 0) -> int:
+    """How many bytes of `data` make up whole events, given that none ends before `start`."""
+    if data.endswith(b"\n\n"):
+        return len(data)
+    found = ((data.rfind(blank, max(0, start - 2)), len(blank)) for blank in _BLANK_LINES)
+    return max((at + size for at, size in found if at >= 0), default=0)
+
 
 class EventParser:
     """Yields the data of each event. Only CR and LF end a line: U+2028 is legal inside JSON."""
@@ -13,6 +23,11 @@ class EventParser:
         """The events that this chunk completes."""
         if not chunk:
             return []
+        if not (self._partial or self._data or self._after_cr) and chunk.endswith(b"\n\n"):
+            # Nearly every chunk is whole events of one line each.
+            events = (b"\n\n" + chunk[:-2]).split(b"\n\ndata: ")
+            if not events[0] and chunk.count(b"\n") == 2 * len(events) - 2 and b"\r" not in chunk:
+                return events[1:]
         lines = (chunk.removeprefix(b"\n") if self._after_cr else chunk).splitlines(keepends=True)
         self._after_cr = chunk.endswith(b"\r")
         events = []

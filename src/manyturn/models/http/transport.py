@@ -4,7 +4,7 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from itertools import count
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -66,7 +66,7 @@ class Transport:
         for attempt in count():
             ticket = await pool.limiter.acquire()
             try:
-                result = await self._attempt(pool, payload, read)
+                result = await self._attempt(pool, payload, read, self._headers)
                 self._last_success = time.monotonic()
                 pool.limiter.speed_up()
                 return result
@@ -89,12 +89,30 @@ class Transport:
             await asyncio.sleep(wait_s)
         raise self._explain(failure, wrong_address, attempt + 1)
 
+    async def post_once(
+        self,
+        payload: bytes,
+        read: Callable[[Answer], Awaitable[T]],
+        headers: Mapping[str, str] | None = None,
+    ) -> T:
+        """Like `post`, for a caller who retries and backs off by itself: one attempt, at once."""
+        sent = {**self._headers, **headers} if headers else self._headers
+        try:
+            return await self._attempt(await open_pool(self), payload, read, sent)
+        except AttemptError as error:
+            failure = error
+        raise self._explain(failure, wrong_address=False, attempts=1)
+
     async def close(self) -> None:
         """Close the connections. A later call opens new ones."""
         await close_pool(self)
 
     async def _attempt(
-        self, pool: Pool, payload: bytes, read: Callable[[Answer], Awaitable[T]]
+        self,
+        pool: Pool,
+        payload: bytes,
+        read: Callable[[Answer], Awaitable[T]],
+        headers: Mapping[str, str],
     ) -> T:
         if pool.session.closed:
             raise AttemptError(Kind.REFUSED, "the model was closed during the call")
@@ -103,7 +121,7 @@ class Transport:
             response = await pool.session.post(
                 self.endpoint.url,
                 data=payload,
-                headers=self._headers,  # A session's own headers would reach a proxy too.
+                headers=headers,  # A session's own headers would reach a proxy too.
                 proxy=self._proxy,
                 allow_redirects=False,
                 timeout=self._timeout if pool.connector.has_connected else self._first_timeout,
@@ -157,6 +175,7 @@ class Transport:
         else:
             error = UpstreamModelError(text)
         error.status, error.reason = failure.status, reason
+        error.timed_out = failure.kind is Kind.TIMEOUT
         error.body = redact(failure.body.decode("latin-1")).encode("latin-1")
         error.headers = {name: redact(value) for name, value in failure.headers.items()}
         return error

@@ -45,6 +45,9 @@ class Wire(Protocol):
     def request(self, messages: Sequence[Message], options: Options) -> dict[str, Json]:
         """The body to send, but for the model's name and extra fields."""
 
+    def fields(self, extra: dict[str, Json]) -> dict[str, Json]:
+        """A caller's further request fields, with those of OpenAI's format put in this one."""
+
     def parse(self, body: dict[str, Json]) -> Parsed:
         """Read a whole answer."""
 
@@ -62,6 +65,14 @@ class UnfinishedError(ValueError):
 def given(**fields: Json) -> dict[str, Json]:
     """The fields that have a value."""
     return {name: value for name, value in fields.items() if value is not None and value != ()}
+
+
+def as_delta(message: Message) -> dict[str, Json]:
+    """A whole message as one OpenAI-style delta."""
+    whole = message.to_dict()
+    for index, call in enumerate(whole.get("tool_calls", ())):
+        call["index"] = index
+    return whole
 
 
 def count(value: Json) -> int:
