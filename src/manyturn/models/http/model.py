@@ -79,7 +79,7 @@ class HttpModel:
             split_reasoning(_with_call_ids(parsed.message, messages)),
             model=self.name,
             finish=parsed.finish,
-            usage=self._priced(parsed.usage),
+            usage=self.priced(parsed.usage),
             latency_s=latency_s,
             tokens=parsed.tokens,
         )
@@ -88,7 +88,8 @@ class HttpModel:
         """Close the connections. A later call opens new ones."""
         await self.transport.close()
 
-    def _priced(self, usage: Usage | None) -> Usage | None:
+    def priced(self, usage: Usage | None) -> Usage | None:
+        """The usage with its cost, if the server gave none and the user gave prices."""
         if usage is None or usage.cost_usd is not None or self._prices is None:
             return usage
         cost = usage.prompt_tokens * self._prices[0] + usage.completion_tokens * self._prices[1]

@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from itertools import count
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -50,6 +51,13 @@ class Transport:
         self._first_timeout = aiohttp.ClientTimeout(timeout_s, connect=FIRST_CONNECT_S)
         self._timeout = aiohttp.ClientTimeout(timeout_s, connect=_CONNECT_S)
         self._last_success = -math.inf
+
+    def beside(self, route: str) -> "Transport":
+        """A transport to another route of an OpenAI-style server, with the same key."""
+        url = urlsplit(self.endpoint.url)
+        path = f"{url.path.removesuffix('/chat/completions')}/{route}"
+        endpoint = replace(self.endpoint, url=url._replace(path=path).geturl())
+        return Transport(endpoint, timeout_s=self._timeout_s, retries=self._retries)
 
     async def post(
         self,
