@@ -1,6 +1,6 @@
 from itertools import pairwise
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from manyturn.models.http.sse import EventParser, whole_events
@@ -28,6 +28,7 @@ def test_the_last_event_needs_no_blank_line():
     assert parser.end() == [b"2"]
 
 
+@example([b"\n", b"\r", b"x"])
 @given(st.lists(st.sampled_from([b"data: ", b"data:", b"x", b"\n", b"\n\n", b"\r", b": ", b" "])))
 def test_a_chunk_reads_as_its_bytes_do_one_by_one(pieces):
     raw, parser = b"data: " + b"".join(pieces) + b"\n\n", EventParser()
@@ -35,4 +36,5 @@ def test_a_chunk_reads_as_its_bytes_do_one_by_one(pieces):
     assert EventParser().feed(raw) == singly
     for cut in range(len(raw)):
         whole = whole_events(raw[:cut])
-        assert EventParser().feed(raw[:whole]) == EventParser().feed(raw[:cut])
+        if not raw[:cut].endswith(b"\n\r"):  # Perhaps half of a CRLF, whose LF is waited for.
+            assert EventParser().feed(raw[:whole]) == EventParser().feed(raw[:cut])

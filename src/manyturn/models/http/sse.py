@@ -1,14 +1,16 @@
 """Server-sent events, read from bytes however the network cuts them."""
 
-_BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
+import re
+
+# A CR after an LF waits for the next byte, which is mostly the LF that belongs to it.
+_BLANK_LINE = re.compile(rb"\n\n|\n\r\n|\n\r(?=.)|\r\r")
 
 
 def whole_events(data: bytes | bytearray, start: int = 0) -> int:
     """How many bytes of `data` make up whole events, given that none ends before `start`."""
     if data.endswith(b"\n\n"):
         return len(data)
-    found = ((data.rfind(blank, max(0, start - 2)), len(blank)) for blank in _BLANK_LINES)
-    return max((at + size for at, size in found if at >= 0), default=0)
+    return max((found.end() for found in _BLANK_LINE.finditer(data, max(0, start - 2))), default=0)
 
 
 class EventParser:
