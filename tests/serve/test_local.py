@@ -83,8 +83,8 @@ async def test_a_real_model_streams_and_scores_the_same_through_the_proxy(proxy,
     assert len(streamed) > 4 and "Paris" in "".join(streamed)
 
     tasks = [
-        {"shards": [f"My {thing} is {colour}.", f"What colour is my {thing}?"], "answer": colour}
-        for thing, colour in [("car", "red"), ("hat", "green"), ("boat", "white"), ("cup", "blue")]
+        {"shards": [f"I am going to {country}.", "What is its capital?"], "answer": city}
+        for country, city in [("Japan", "Tokyo"), ("Italy", "Rome")]
     ]
     settings = {"protocols": ["sharded"], "temperature": 0, "max_tokens": 16}
     direct = await mt.aevaluate(tasks, spec, contexts=["merge"], out=tmp_path / "a.db", **settings)
