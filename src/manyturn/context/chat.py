@@ -56,15 +56,14 @@ class Chat:
     """
 
     def __init__(self, messages: Sequence[Message]) -> None:
-        starts, previous = [], ""
+        starts, end, previous = [], len(messages), ""
         for index, message in enumerate(messages):
-            if message.role == "user" and previous not in ("user", *_RESULT_ROLES):
-                starts.append(index)
-            if message.role not in _SYSTEM_ROLES:
+            if message.role == "user" and previous not in _RESULT_ROLES:
+                starts += [index] * (previous != "user")
+                end, previous = index + 1, "user"
+            elif message.role not in ("user", *_SYSTEM_ROLES):
                 previous = message.role
-        end = starts[-1] if starts else len(messages)
-        while end < len(messages) and messages[end].role == "user":
-            end += 1
+        self._messages = tuple(messages)
         self.system = tuple(each for each in messages[:end] if each.role in _SYSTEM_ROLES)
         exchanges = [
             _exchange(messages[start:stop])
@@ -88,6 +87,9 @@ class Chat:
 
     def rebuilt(self, before: Iterable[Message], loop: History | None = None) -> History:
         """The system messages, then `before` with user neighbours joined, then the open loop."""
+        before = tuple(before)
+        if loop in (None, self.loop) and before == (*flat(self.past), *self.request):
+            return self._messages
         messages: list[Message] = []
         run: list[Message] = []
         for message in before:

@@ -34,12 +34,12 @@ def summary(
     """When the conversation nears `tokens`, replace all but its ends with a summary."""
 
     async def act(job: Job) -> Reply:
-        pieces = job.chat.pieces()
-        keys = prefix_keys(pieces[:-1])
+        pieces = _settled(job.chat)
+        keys = prefix_keys(pieces)
         count, text = job.memo.latest(keys, "")
         sent = _with_notes(job.chat, count, text) if count else job.messages
         if size(sent) > _FULL_SHARE * tokens and max(count, 1) < len(keys):
-            text = await _update(job, _SUMMARY, text, pieces[count:-1], tokens, max_tokens)
+            text = await _update(job, _SUMMARY, text, pieces[count:], tokens, max_tokens)
             if text:
                 job.memo.put(keys[-1], text)
                 sent = _with_notes(job.chat, len(keys), text)
@@ -54,16 +54,23 @@ def state(
     """Update short notes at every step, and send them in place of the history."""
 
     async def act(job: Job) -> Reply:
-        pieces = job.chat.pieces()
-        keys = prefix_keys(pieces[:-1])
+        pieces = _settled(job.chat)
+        keys = prefix_keys(pieces)
         if len(keys) < 2:
             return await job.send(job.messages)
         count, text = job.memo.latest(keys, "")
-        if text := await _update(job, _STATE, text, pieces[count:-1], _READ_TOKENS, max_tokens):
+        if text := await _update(job, _STATE, text, pieces[count:], _READ_TOKENS, max_tokens):
             job.memo.put(keys[-1], text)
         return await job.send(_with_notes(job.chat, len(keys), text) if text else job.messages)
 
     return Strategy(inner, act, resources.helper(model))
+
+
+def _settled(chat: Chat) -> list[History]:
+    """The pieces before the open loop's latest tool call, or else before the newest request."""
+    pieces, now = chat.pieces(), chat.now.pieces()
+    latest = max((index for index, piece in enumerate(now) if piece[0].tool_calls), default=0)
+    return pieces[: latest - len(now)]
 
 
 async def _update(

@@ -1,5 +1,7 @@
 """Sending only those earlier exchanges that bear on the newest request."""
 
+import math
+
 from manyturn.context.chat import Exchange, History, flat
 from manyturn.context.instructions import pinned
 from manyturn.context.reading import size, transcript, words_of
@@ -25,7 +27,9 @@ def retrieve(
     async def act(job: Job) -> Reply:
         chat = job.chat
         older, last = chat.past[:-1], chat.past[-1:]
-        if not older or (len(older) <= top and (not tokens or size(job.messages) <= tokens)):
+        # An open tool loop does not count, as what comes before it must not change while it grows.
+        room = (tokens or math.inf) - size([*chat.system, *flat(last), *chat.request])
+        if not older or (len(older) <= top and size(flat(older)) <= room):
             return await job.send(job.messages)
         texts = [searchable(exchange) for exchange in older]
         scores = await nearness(job, embedder, words_of(chat.request), texts)
@@ -36,7 +40,7 @@ def retrieve(
                 raise ContextOverflowError(
                     f"The standing instructions alone pass retrieve:tokens={tokens}. Raise it."
                 )
-            _shrink(found, tokens - size([*chat.system, *rules, *flat([*last, chat.now])]))
+            _shrink(found, room - size(rules))
         kept = flat(found[index] for index in sorted(found))
         return await job.send(chat.rebuilt([*rules, *kept, *flat(last), *chat.request]))
 
@@ -49,7 +53,7 @@ def searchable(exchange: Exchange) -> str:
     return words_of(messages) or transcript(messages)
 
 
-def _shrink(found: dict[int, Exchange], room: int) -> None:
+def _shrink(found: dict[int, Exchange], room: float) -> None:
     """Drop replies and then requests, the farthest from the query first."""
     for index in reversed(list(found)):
         if size(flat(found.values())) > room:

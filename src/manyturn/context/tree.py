@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from manyturn.context.chat import flat, note
+from manyturn.context.chat import attachments, flat, note
 from manyturn.context.instructions import pinned
 from manyturn.context.memo import prefix_keys
 from manyturn.context.reading import clipped, transcript, words_of
@@ -80,8 +80,8 @@ def memory_tree(
         scores = await nearness(job, embedder, words_of(chat.request), _texts(nodes))
         found = "".join(f"\n\n{nodes[index].text}" for index in nearest(scores, top, floor))
         recalled = [note(f"From earlier in this conversation:{found}")] if found else []
-        before = [*pinned(chat), *recalled, *flat(chat.past[-1:]), *chat.request]
-        return await job.send(chat.rebuilt(before))
+        before = [*pinned(chat), *attachments(flat(chat.past[:-1])), *recalled]
+        return await job.send(chat.rebuilt([*before, *flat(chat.past[-1:]), *chat.request]))
 
     return Strategy(inner, act, resources.helper(model))
 

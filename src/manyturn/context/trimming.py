@@ -21,7 +21,8 @@ def window(inner: Model, *, turns: Count | None = None, tokens: Positive | None 
     def rewrite(chat: Chat) -> History | None:
         past = [exchange for exchange in chat.past if exchange.asked]
         kept = len(past) if turns is None else min(turns, len(past))
-        room = (tokens or 0) - size([*chat.system, *chat.now.messages]) if tokens else None
+        # An open tool loop does not count, as what comes before it must not change while it grows.
+        room = tokens - size([*chat.system, *chat.request]) if tokens else None
         if kept == len(past) and (room is None or size(flat(chat.past)) <= room):
             return None
         first = past[0].asked if past else ()

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
@@ -60,7 +60,7 @@ def _reply(messages: Sequence[Message], options: Options, rows: Any, **details: 
 
 
 class _Row(msgspec.Struct):
-    embedding: list[float]
+    embedding: Annotated[list[float], msgspec.Meta(min_length=1)]
     index: int = 0
 
 
