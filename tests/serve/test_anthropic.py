@@ -105,6 +105,17 @@ async def test_a_rewrite_leaves_the_system_prompt_and_an_open_tool_loop_as_they_
     assert got.headers["x-manyturn-context"] == "rewritten"
 
 
+@pytest.mark.parametrize("context", ["merge", "recap"])
+async def test_a_built_in_strategy_streams_a_tool_call_and_drops_void_thinking(proxy, context):
+    running = await proxy(uses_a_tool, context=context, spec=SPEC)
+    messages = [*HI, {"role": "assistant", "content": BLOCKS[:2]}, *HI]
+    asked = ASK | {"messages": messages, "tools": [{"name": "weather", "input_schema": {}}]}
+    async with running.anthropic.messages.stream(**asked) as stream:
+        assert blocks_of(await stream.get_final_message()) == BLOCKS
+    sent = running.upstream.requests[-1]["messages"]
+    assert sent != messages and "signature" not in json.dumps(sent)
+
+
 async def test_a_kept_draft_is_streamed_with_its_signature(proxy):
     running = await proxy(uses_a_tool, "keeps_first_draft", spec=SPEC)
     async with running.anthropic.messages.stream(**ASK) as stream:

@@ -101,3 +101,12 @@ def test_a_wrong_setting_is_one_line(cli, tmp_path, flags, cause):
         result = cli("serve", "--model", f"openai:m@http://127.0.0.1:{closed_port()}/v1", *flags)
     assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
     assert cause in result.err and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_proxy_that_would_call_itself_does_not_start(cli, monkeypatch, host):
+    port = closed_port()
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://{host}:{port}/v1")
+    result = cli("serve", "--model", "openai:m", "--port", port)
+    assert (result.status, result.out) == (2, "") and "this proxy's own" in result.err

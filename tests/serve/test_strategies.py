@@ -177,9 +177,12 @@ async def test_eval_through_the_proxy_scores_as_eval_with_the_strategy(proxy, tm
         out=tmp_path / "a.db",
         **settings,
     )
+    sent = len(running.upstream.requests)
     served = await mt.aevaluate(
         model=f"openai:m@{running.url}/v1", out=tmp_path / "b.db", **settings
     )
+    before, relayed = running.upstream.requests[:sent], running.upstream.requests[sent:]
+    assert relayed and all(request in before for request in relayed)
     scores = [arm["score"] for run in (direct, served) for arm in run.report().to_dict()["arms"]]
     assert scores == [0, 0.75, 0.75]
     merged = [each.messages for each in direct.episodes() if each.arm.context == "merge"]

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from aiohttp import web
 
@@ -94,6 +95,8 @@ async def listening(
         stack.push_async_callback(runner.cleanup)
         site = await _listen(runner, host, port)
         address, port = runner.addresses[0][:2]
+        if isinstance(model, HttpModel):
+            _refuse_own_address(model.transport.endpoint.url, address, port)
         yield Server(f"http://{f'[{address}]' if ':' in address else address}:{port}", proxy, site)
 
 
@@ -119,6 +122,18 @@ async def serve_until_signal(
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+def _refuse_own_address(model_url: str, address: str, port: int) -> None:
+    """A base-URL variable that was meant for the app would have the proxy call itself for ever."""
+    url = urlsplit(model_url)
+    loopback = {"localhost", "127.0.0.1", "::1"}
+    own = {address, *loopback} if address in {"0.0.0.0", "::", *loopback} else {address}
+    if url.port == port and url.hostname in own:
+        raise InputError(
+            f"The model's address, {url.netloc}, is this proxy's own. Choose another --port, "
+            "or set OPENAI_BASE_URL or ANTHROPIC_BASE_URL for your app only."
+        )
 
 
 async def _listen(runner: web.AppRunner, host: str, port: int) -> web.TCPSite:
