@@ -137,6 +137,15 @@ def test_two_thousand_conversations_run_at_once(tmp_path):
     assert (arm["episodes"], arm["score"]) == (2000, 1)
 
 
+@pytest.fixture
+def _ctrl_c():
+    """A shell's background job ignores SIGINT, and its children would inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_ctrl_c")
 def test_a_killed_torn_and_interrupted_run_ends_with_each_episode_once(tmp_path):
     tasks, out = write_tasks(tmp_path / "t.jsonl", 30), tmp_path / "r.db"
     allowed, stalled = 0, threading.Semaphore(0)
@@ -189,6 +198,7 @@ def test_a_killed_torn_and_interrupted_run_ends_with_each_episode_once(tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["r.db", "t.jsonl"]
 
 
+@pytest.mark.usefixtures("_ctrl_c")
 def test_ctrl_c_does_not_wait_for_a_stuck_app(tmp_path):
     source = "import time\ndef chat(m):\n    open('started', 'w')\n    time.sleep(600)"
     (tmp_path / "app.py").write_text(source, "utf-8")
