@@ -1,7 +1,10 @@
 """Lessons from earlier failures: their file, and the strategy that reads it."""
 
 import codecs
+import contextlib
 import json
+import os
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -75,10 +78,33 @@ def read_library(path: Path) -> Library:
                 f"{path} has format {version}, and this manyturn reads up to {FORMAT_VERSION}. "
                 "Upgrade manyturn to open it."
             )
+        digest(parsed)  # Refuses half a surrogate pair, which JSON can spell.
         return msgspec.convert(parsed, Library)
+    except InputError:
+        raise
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}. {remedy}") from error
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (msgspec.ValidationError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a file of lessons ({error}). {remedy}") from error
+
+
+def write_library(path: Path, library: Library) -> None:
+    """Write the file whole or not at all."""
+    target = path.resolve()
+    partial = Path(f"{target}.{os.getpid()}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            if target.exists():
+                shutil.copymode(target, partial)
+            file.write(msgspec.json.format(msgspec.json.encode(library)) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another file.") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()

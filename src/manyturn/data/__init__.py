@@ -1,0 +1,1 @@
+"""Making things to learn from, out of tasks and runs."""
