@@ -48,6 +48,12 @@ def test_near_duplicates_and_odd_lengths_are_rejected():
     assert applied(edits, [RECOUNT], Answers()) == ((RECOUNT,), ["duplicate", "length", "length"])
 
 
+def test_a_copy_of_the_conversation_is_no_lesson():
+    edits = [Edit("User: I plan a trip."), Edit("I want corn."), Edit(ASK)]
+    lessons, outcomes = applied(edits, [], Answers(), "Hello.\nI want  corn.")
+    assert (lessons, outcomes) == ((ASK,), ["quote", "quote", "inserted"])
+
+
 def test_a_full_library_takes_a_lesson_only_in_place_of_another():
     full = [f"Mind topic{n}." for n in range(MAX_LESSONS)]
     lessons, outcomes = applied([Edit(ASK), Edit("", 1), Edit(ASK)], full, Answers())

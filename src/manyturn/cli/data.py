@@ -16,6 +16,7 @@ data = App(name="data", help="Make things to learn from, out of runs.")
 _POSITIVE = Parameter(validator=validators.Number(gte=1, lte=10**15))
 _REASONS = {
     "answer": "holding a task's answer",
+    "quote": "only quoting the conversation",
     "duplicate": "repeating a lesson",
     "length": "being too long or too short",
     "full": "want of room",

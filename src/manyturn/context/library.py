@@ -73,13 +73,13 @@ def read_library(path: Path) -> Library:
     try:
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         parsed = json.loads(data.decode("utf-16" if wide else "utf-8-sig"))
-        if (version := msgspec.convert(parsed, _Versioned).version) > FORMAT_VERSION:
+        if (version := msgspec.convert(parsed, _Versioned, strict=False).version) > FORMAT_VERSION:
             raise InputError(
                 f"{path} has format {version}, and this manyturn reads up to {FORMAT_VERSION}. "
                 "Upgrade manyturn to open it."
             )
         digest(parsed)  # Refuses half a surrogate pair, which JSON can spell.
-        return msgspec.convert(parsed, Library)
+        return msgspec.convert(parsed, Library, strict=False)
     except InputError:
         raise
     except json.JSONDecodeError as error:

@@ -19,7 +19,7 @@ _ALIKE_SHARE = 0.6
 _ANSWER_TOKENS = 100
 
 Change: TypeAlias = Literal["inserted", "updated", "deleted"]
-Rejection: TypeAlias = Literal["answer", "duplicate", "length", "full", "number"]
+Rejection: TypeAlias = Literal["answer", "quote", "duplicate", "length", "full", "number"]
 
 _PROMPT = (
     "An assistant failed in this conversation:\n\n{conversation}\n\n{expected}{lessons}"
@@ -40,6 +40,7 @@ _INSERT = re.compile(
 _UPDATE = re.compile(rf"update{_LABEL}(?P<at>\d{{1,6}})\)?\s*[:.,–—-]+\s*(?P<text>\S.*)", re.I)
 _DELETE = re.compile(rf"delete:?{_LABEL}(?P<at>\d{{1,6}})\)?\s*($|[:.–—(-])(?P<text>)", re.I)
 _NO_LESSON = re.compile(r"#|(NONE|UPDATE|DELETE)\b|(?i:none|sure|okay|certainly)\W*$|.*:$")
+_SPEAKER = re.compile(r"(User|Assistant|System|Tool result):")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
 
 
@@ -79,7 +80,7 @@ def edits_in(answer: str, *, truncated: bool) -> list[Edit]:
 
 
 def applied(
-    edits: Sequence[Edit], lessons: Sequence[str], answers: Answers
+    edits: Sequence[Edit], lessons: Sequence[str], answers: Answers, conversation: str = ""
 ) -> tuple[tuple[str, ...], list[Change | Rejection]]:
     """The lessons after the edits, and what came of each. Numbers are those that were shown."""
     kept = dict(enumerate(lessons, 1))
@@ -91,7 +92,7 @@ def applied(
         elif edit.number is not None and not edit.text:
             del kept[edit.number]
             outcomes.append("deleted")
-        elif rejection := _fault(edit.text, others, answers):
+        elif rejection := _fault(edit.text, others, answers, conversation):
             outcomes.append(rejection)
         elif edit.number is None and len(kept) >= MAX_LESSONS:
             outcomes.append("full")
@@ -109,12 +110,16 @@ def _lesson(text: str) -> str:
     return text if len(text) <= MAX_LESSON_CHARS else _SENTENCE_END.split(text)[0]
 
 
-def _fault(lesson: str, others: Sequence[str], answers: Answers) -> Rejection | None:
+def _fault(
+    lesson: str, others: Sequence[str], answers: Answers, conversation: str
+) -> Rejection | None:
     words = set(terms(lesson))
     if answers.given_in(lesson):
         return "answer"
     if len(words) < _MIN_TERMS or len(lesson) > MAX_LESSON_CHARS:
         return "length"
+    if _SPEAKER.match(lesson) or lesson in " ".join(conversation.split()):
+        return "quote"  # A small curator often just copies what it was shown.
     known = (set(terms(other)) for other in others)
     alike = any(len(words & each) >= _ALIKE_SHARE * len(words | each) for each in known)
     return "duplicate" if alike else None

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from manyturn.context.library import Library, read_library, write_library
+from manyturn.context.reading import words_of
 from manyturn.core.calls import Options, Reply
 from manyturn.core.episodes import Episode
 from manyturn.core.errors import ContextOverflowError, FatalError, InputError, ModelError, describe
@@ -71,9 +72,9 @@ class Learning:
                     self._note_error(key, error, errors)
                 else:
                     errors = 0
-                    self._save(key, reply)
-                progress.add_turn()
+                    self._save(key, episode, reply)
                 progress.add_episode(0, self.budget.spent_tokens, failed=errors > 0)
+                progress.add_turn()
 
     def _due(self) -> Iterator[tuple[str, Episode]]:
         due = self.failures.keys() - self.library.read.keys()
@@ -110,9 +111,10 @@ class Learning:
         if in_a_row == 1:
             log.warning(f"The curator failed on task {self.failures[key]!r}: {describe(error)}")
 
-    def _save(self, key: str, reply: Reply) -> None:
+    def _save(self, key: str, episode: Episode, reply: Reply) -> None:
         edits = edits_in(reply.message.text, truncated=reply.truncated)
-        lessons, outcomes = applied(edits, self.library.lessons, self.answers)
+        conversation = words_of(episode.messages)
+        lessons, outcomes = applied(edits, self.library.lessons, self.answers, conversation)
         if read_library(self.out) != self.library:
             raise FatalError(
                 f"Something else has changed {self.out}, so it was left as it is. "
