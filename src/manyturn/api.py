@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import math
 import os
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
@@ -11,13 +10,11 @@ from typing import Any, ParamSpec, TypeVar
 
 from manyturn.analysis.report import Report, analyse
 from manyturn.context.resources import Resources
-from manyturn.core.calls import Options
 from manyturn.core.episodes import Episode
-from manyturn.core.errors import InputError
 from manyturn.models import close_model
 from manyturn.runs import database
 from manyturn.runs.budget import Budget
-from manyturn.runs.plan import ModelSource, make_plan, name_model
+from manyturn.runs.plan import ModelSource, check_counts, make_plan, name_model, sampling
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import read_episodes
 from manyturn.runs.runner import run_plan
@@ -75,17 +72,8 @@ async def aevaluate(
     Calling it again resumes or extends the run. An episode that fails is recorded; what stops
     the whole run (a wrong key, a spent budget) raises `FatalError`, with all that was done saved.
     """
-    _check_counts(
-        repeats=repeats,
-        limit=limit,
-        concurrency=concurrency,
-        max_tokens=max_tokens,
-        budget_tokens=budget_tokens,
-    )
-    if temperature is not None and not 0 <= temperature < math.inf:
-        raise InputError(f"temperature cannot be {temperature}. Give 0 or more.")
-    temperature = None if temperature is None else float(temperature)
-    options = Options(temperature=temperature, max_tokens=max_tokens, seed=seed)
+    check_counts(repeats=repeats, limit=limit, concurrency=concurrency, budget_tokens=budget_tokens)
+    options = sampling(temperature, max_tokens, seed)
     task_set = load_tasks(tasks, scorer=scorer, limit=limit, trust=trust)
     async with contextlib.AsyncExitStack() as stack:
         models = []
@@ -149,9 +137,3 @@ evaluate = _blocking(aevaluate)
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _check_counts(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and (not isinstance(count, int) or count < 1):
-            raise InputError(f"{name} cannot be {count!r}. Give a whole number, 1 or more.")

@@ -48,6 +48,13 @@ def test_the_gate_does_not_pass_a_run_whose_hard_episodes_crashed(cli, tmp_path)
     )
 
 
+@pytest.mark.parametrize("settings", [{"protocols": ["full"]}, {"limit": 1}])
+def test_the_gate_does_not_pass_a_run_in_which_no_loss_could_show(cli, tmp_path, settings):
+    a, b = make(tmp_path / "a.db", remembers), make(tmp_path / "b.db", forgets, **settings)
+    result = cli("compare", a, b, "--fail-if-worse")
+    assert (result.status, "A: sharded" in result.err) == (3, True)
+
+
 def test_tasks_with_a_new_system_prompt_are_still_paired(cli, tmp_path):
     edited = [task | {"system": "Be brief."} for task in sum_tasks(20)]
     result = cli(

@@ -81,3 +81,17 @@ def test_a_fault_in_the_users_file_is_one_line_that_locates_it(tmp_path, source,
     (tmp_path / "app.py").write_text(source, "utf-8")
     with pytest.raises(mt.InputError, match=message):
         load_user_code(f"{tmp_path}/app.py:chatt")
+
+
+def test_a_registered_part_gets_a_new_revision_with_new_source():
+    @mt.register("protocols", "test-edited")
+    def before(task):
+        return 1
+
+    old = PARTS.find("test-edited").revision
+
+    @mt.register("protocols", "test-edited")
+    def after(task):
+        return 2
+
+    assert "" != old != PARTS.find("test-edited").revision

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from manyturn.analysis.arms import ArmResult
 from manyturn.analysis.contrasts import Contrast
 from manyturn.analysis.phrases import counted
+from manyturn.core.specs import spec_name
 
 _FEW_CLUSTERS = 20
 _CONCAT_FLOOR = 0.8
@@ -43,7 +44,7 @@ def caveats(
     if shares := _shares(overflows):
         yield f"Conversations outgrew the context window ({shares}), and were scored as they stood."
     for contrast in contrasts:
-        protocols = arms[contrast.a].arm.protocol, arms[contrast.b].arm.protocol
+        protocols = arms[contrast.a].arm.protocol, spec_name(arms[contrast.b].arm.protocol)
         if protocols == ("full", "concat") and contrast.score_b < _CONCAT_FLOOR * contrast.score_a:
             yield (
                 f"{labels[contrast.b]} keeps under {_CONCAT_FLOOR:.0%} of the full score, so the "
@@ -71,7 +72,7 @@ def _incomplete(result: ArmResult, label: str) -> str:
         )
         reason = reasons.most_common(1)[0][0][:400].rstrip(".")
         text += f" {result.errors:,} in error, left out and not counted as wrong: {reason}."
-    return f"{text} The same eval tries them again."
+    return f"{text} The same command tries them again."
 
 
 def _shares(rates: Sequence[tuple[str, float | None]]) -> str:

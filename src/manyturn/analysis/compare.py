@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from manyturn.analysis.arms import ArmResult
-from manyturn.analysis.contrasts import Contrast, contrast_arms, differences
+from manyturn.analysis.contrasts import Contrast, contrast_arms, differences, is_worse
 from manyturn.analysis.phrases import arm_labels, contrast_sentence, counted
 from manyturn.analysis.report import Findings
 from manyturn.core.episodes import Arm
@@ -50,9 +50,16 @@ def compare_runs(path_a: Path, path_b: Path) -> Findings:
     return Findings(results, paths, labels, contrasts, lead, headline, notes)
 
 
-def is_worse(contrast: Contrast) -> bool:
-    """Whether there is evidence of a loss, after allowing for the number of contrasts."""
-    return contrast.settled and contrast.delta < 0
+def untested(findings: Findings) -> list[str]:
+    """The arms of the first run under whose protocol no loss could have shown."""
+    tested = {each.a for each in findings.contrasts if each.p is not None}
+    protocols = {findings.arms[index].arm.protocol for index in tested}
+    first = findings.paths[0]
+    return [
+        label
+        for label, result, path in zip(findings.labels, findings.arms, findings.paths, strict=True)
+        if path == first and result.arm.protocol not in protocols
+    ]
 
 
 def _match(arms: Sequence[Arm], first_of_b: int) -> list[tuple[int, int]]:

@@ -51,6 +51,11 @@ class Contrast:
         }
 
 
+def is_worse(contrast: Contrast) -> bool:
+    """Whether there is evidence of a loss, after allowing for the number of contrasts."""
+    return contrast.settled and contrast.delta < 0
+
+
 def baseline_pairs(arms: Sequence[Arm]) -> Iterator[tuple[int, int]]:
     """Pair each arm with a baseline that differs in one factor: `full`, `none`, or the first."""
     for factor, is_baseline in _BASELINES.items():

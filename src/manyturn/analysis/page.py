@@ -60,7 +60,7 @@ def tables(
         },
     )
     if contrasts:
-        yield _table(
+        yield table(
             ["contrast", "points", "95% interval", "p (Holm)", "tasks to settle"],
             [
                 [
@@ -126,10 +126,10 @@ def _arm_table(
     named: Sequence[tuple[str, Figures]], columns: dict[str, Callable[[Figures], str]]
 ) -> Table:
     rows = [[label, *(cell(arm) for cell in columns.values())] for label, arm in named]
-    return _table(["arm", *columns], rows)
+    return table(["arm", *columns], rows)
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     """Leaves out the columns that are empty."""
     kept = [index for index in range(len(header)) if any(row[index] != MISSING for row in rows)]
     return Table([header[i] for i in kept], [[row[i] for i in kept] for row in rows])

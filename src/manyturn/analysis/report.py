@@ -12,7 +12,7 @@ from rich.console import Console, RenderableType
 from manyturn.analysis import render
 from manyturn.analysis.arms import ArmResult
 from manyturn.analysis.caveats import caveats
-from manyturn.analysis.contrasts import Contrast, baseline_pairs, contrast_arms
+from manyturn.analysis.contrasts import Contrast, baseline_pairs, contrast_arms, is_worse
 from manyturn.analysis.page import Page, Transcript, spoken, tables, transcript
 from manyturn.analysis.phrases import arm_labels, arm_sentence, contrast_sentence
 from manyturn.core.episodes import SUCCESS
@@ -140,7 +140,7 @@ def analyse(path: Path) -> Findings:
 
 
 def _lead(arms: Sequence[ArmResult], contrasts: Sequence[Contrast]) -> Contrast | None:
-    """`sharded` against `full` is what most runs are about; failing that, the largest loss."""
+    """A sure loss comes first; then `sharded` against `full`, which most runs are about."""
 
     def is_the_gap(contrast: Contrast) -> bool:
         a, b = arms[contrast.a].arm, arms[contrast.b].arm
@@ -148,6 +148,6 @@ def _lead(arms: Sequence[ArmResult], contrasts: Sequence[Contrast]) -> Contrast 
 
     return min(
         contrasts,
-        key=lambda each: (not is_the_gap(each), not each.settled, each.delta),
+        key=lambda each: (not is_worse(each), not is_the_gap(each), not each.settled, each.delta),
         default=None,
     )

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from manyturn.cli.compare import compare
+from manyturn.cli.data import data
 from manyturn.cli.demo import demo
 from manyturn.cli.evaluate import evaluate
 from manyturn.cli.export import export
@@ -15,6 +16,7 @@ from manyturn.cli.listing import list_parts
 from manyturn.cli.output import Exit, NoticeHandler, notify
 from manyturn.cli.report import report
 from manyturn.cli.serve import serve
+from manyturn.cli.tune import tune
 from manyturn.core.errors import FatalError, ManyturnError
 
 
@@ -38,11 +40,14 @@ _COMMANDS = {
     "report": report,
     "compare": compare,
     "export": export,
+    "tune": tune,
     "serve": serve,
     "list": list_parts,
 }
 for position, (name, command) in enumerate(_COMMANDS.items()):
     app.command(command, name=name, sort_key=position)  # type: ignore[call-overload]
+data.sort_key = len(_COMMANDS)
+app.command(data)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -13,10 +13,11 @@ def compare(
     Args:
         run_a: The baseline.
         run_b: The run after a change.
-        fail_if_worse: Exit with 1 on evidence that B is worse, or 3 if episodes are unscored.
+        fail_if_worse: Exit with 1 on evidence that B is worse, or 3 if a loss could not show.
         json: Print JSON.
     """
-    from manyturn.analysis.compare import compare_runs, is_worse
+    from manyturn.analysis.compare import compare_runs, untested
+    from manyturn.analysis.contrasts import is_worse
 
     findings = compare_runs(run_a, run_b)
     print_findings(findings, as_json=json)
@@ -27,6 +28,9 @@ def compare(
         return Exit.GATE_FAILED
     if not findings.complete:
         notify("Gate undecided: unscored episodes could hide a loss. Finish both runs.")
+        return Exit.INCOMPLETE
+    if labels := untested(findings):
+        notify(f"Gate undecided: nothing in B tests {'; '.join(labels)}. Run B as you ran A.")
         return Exit.INCOMPLETE
     notify("Gate passed: no arm is worse beyond noise.")
     return Exit.DONE

@@ -1,12 +1,9 @@
 """`manyturn eval`."""
 
-import contextlib
-import sys
 from pathlib import Path
 from typing import Any
 
-from manyturn.cli.output import Exit, notify, print_findings
-from manyturn.core.errors import FatalError
+from manyturn.cli.output import Exit, notify, print_findings, until_stopped
 
 
 def evaluate(
@@ -73,15 +70,7 @@ def play_and_report(*arguments: Any, out: Path, as_json: bool = False, **setting
     from manyturn import api
     from manyturn.analysis.report import analyse
 
-    stopped = ""
-    try:
-        # What the user's own code prints must not end up inside the JSON.
-        with contextlib.redirect_stdout(sys.stderr):
-            api.evaluate(*arguments, out=out, **settings)
-    except FatalError as error:
-        stopped = f"Stopped: {error}"
-    except KeyboardInterrupt:
-        stopped = "Interrupted. What was done is saved; the same command resumes it."
+    _, stopped = until_stopped(lambda: api.evaluate(*arguments, out=out, **settings))
     try:
         if stopped and not out.exists():
             return Exit.INCOMPLETE

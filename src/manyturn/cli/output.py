@@ -1,21 +1,24 @@
 """Results go to standard output, and everything else to standard error."""
 
+import contextlib
 import json
 import logging
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from manyturn.core.errors import InputError
+from manyturn.core.errors import FatalError, InputError
 from manyturn.core.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from manyturn.analysis.report import Findings
+
+T = TypeVar("T")
 
 
 class Exit(IntEnum):
@@ -34,6 +37,18 @@ class NoticeHandler(logging.Handler):
 
 def notify(text: str) -> None:
     print(printable(text), file=sys.stderr)
+
+
+def until_stopped(work: Callable[[], T]) -> tuple[T | None, str]:
+    """The result of long work, or else the words that say why it stopped."""
+    try:
+        # What the user's own code prints must not end up inside the JSON.
+        with contextlib.redirect_stdout(sys.stderr):
+            return work(), ""
+    except FatalError as error:
+        return None, f"Stopped: {error}"
+    except KeyboardInterrupt:
+        return None, "Interrupted. What was done is saved; the same command resumes it."
 
 
 def console() -> "Console":

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import msgspec
 
 from manyturn.core.errors import InputError, describe, suggest
+from manyturn.core.hashing import digest
 from manyturn.core.specs import Spec, parse_spec, spec_name, split_outside_brackets
 from manyturn.core.usercode import load_user_code
 
@@ -140,6 +141,7 @@ class Registry(Generic[T]):
             factory, revision, spec = code.value, code.revision, Spec(text, None, spec.options)
         else:
             factory = self.factory(spec.name)
+            revision = "" if factory is self.builtin.get(spec.name) else _source_hash(factory)
         parameters = inspect.signature(factory).parameters
         takes_target = any(each.kind is each.POSITIONAL_ONLY for each in parameters.values())
         options = self.options(factory)
@@ -158,6 +160,13 @@ class Registry(Generic[T]):
             tuple(name for name in self.given if name in parameters),
             revision,
         )
+
+
+def _source_hash(factory: Callable[..., Any]) -> str:
+    try:
+        return digest(inspect.getsource(factory))
+    except (OSError, TypeError):  # Typed at a prompt, or compiled.
+        return ""
 
 
 def summary(factory: Callable[..., Any]) -> str:

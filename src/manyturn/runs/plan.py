@@ -1,6 +1,7 @@
 """From what the user asked for to a checked set of arms, before anything is spent."""
 
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -26,6 +27,7 @@ log = logging.getLogger("manyturn")
 MAX_EPISODES = 5_000_000
 
 ModelSource: TypeAlias = str | Model | Callable[..., Any]
+_Warn: TypeAlias = Callable[[str], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,21 @@ class Plan:
     resources: Resources
 
 
+def check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and (not isinstance(count, int) or count < 1):
+            raise InputError(f"{name} cannot be {count!r}. Give a whole number, 1 or more.")
+
+
+def sampling(temperature: float | None, max_tokens: int | None, seed: int) -> Options:
+    """Checked settings, in the one form that keeps an arm's id the same."""
+    check_counts(max_tokens=max_tokens)
+    if temperature is not None and not 0 <= temperature < math.inf:
+        raise InputError(f"temperature cannot be {temperature}. Give 0 or more.")
+    temperature = None if temperature is None else float(temperature)
+    return Options(temperature=temperature, max_tokens=max_tokens, seed=seed)
+
+
 def name_model(source: ModelSource) -> NamedModel:
     """Load a spec, or adopt an object or function. One with no `identity` is never resumed."""
     if isinstance(source, str):
@@ -84,6 +101,7 @@ def make_plan(
     """Cross models, protocols and contexts. Empty lists of the last two mean the defaults.
 
     A `stage` sets these arms apart from others in the run that are alike but for their tasks.
+    It is a part of a plan that was made before, so it repeats no warning.
     """
     if not models:
         raise InputError("There is no model to run. Give at least one.")
@@ -96,12 +114,13 @@ def make_plan(
             f"This makes {planned:,} episodes, and one command plays at most {MAX_EPISODES:,}. "
             "Use fewer repeats, tasks or arms."
         )
-    turns = {part.spec: _fit(part, tasks, quiet=not protocols) for part in parts}
+    warn: _Warn = log.debug if stage else log.warning
+    turns = {part.spec: _fit(part, tasks, warn, chosen=bool(protocols)) for part in parts}
     settings = {
         key: value for key, value in options.request().items() if (key, value) != ("seed", 0)
     } | ({"stage": stage} if stage else {})
     chains = {
-        spec: _check_chain(spec, models[0], tasks, resources) for spec in contexts or ["none"]
+        spec: _check_chain(spec, models[0], tasks, resources, warn) for spec in contexts or ["none"]
     }
     arms: dict[str, PlannedArm] = {}
     for model, (context, chain), protocol in product(models, chains.items(), parts):
@@ -111,12 +130,14 @@ def make_plan(
     return Plan(tasks, list(arms.values()), options, repeats, resources)
 
 
-def _check_chain(spec: str, model: NamedModel, tasks: TaskSet, resources: Resources) -> list[str]:
+def _check_chain(
+    spec: str, model: NamedModel, tasks: TaskSet, resources: Resources, warn: _Warn
+) -> list[str]:
     """Build a chain of strategies once, to learn the versions of all that it uses."""
     used = Resources(resources.loaded)
     build_chain(model.model, spec, used)
     if seen := sum(task.id in used.seen_tasks for task in tasks.by_version.values()):
-        log.warning(
+        warn(
             f"{spec} has learned from {seen} of these tasks, so its score will flatter it. "
             "Test it on others."
         )
@@ -128,7 +149,7 @@ def _default_protocols(tasks: TaskSet) -> list[str]:
     return ["full", "sharded"] * (not all(written)) + ["script"] * any(written)
 
 
-def _fit(protocol: Part[Env], tasks: TaskSet, *, quiet: bool) -> dict[str, int]:
+def _fit(protocol: Part[Env], tasks: TaskSet, warn: _Warn, *, chosen: bool) -> dict[str, int]:
     """Try the protocol on every task, and say why it leaves any out."""
     turns: dict[str, int] = {}
     refusals: list[str] = []
@@ -141,13 +162,13 @@ def _fit(protocol: Part[Env], tasks: TaskSet, *, quiet: bool) -> dict[str, int]:
         raise InputError(
             f"The protocol {protocol.spec} applies to none of the tasks. {refusals[0]}"
         )
-    if refusals and not quiet:
-        log.warning(
+    if refusals and chosen:
+        warn(
             f"{protocol.spec} leaves out {len(refusals)} of {len(tasks.by_version)} tasks. "
             f"{refusals[0]}"
         )
     if protocol.spec == "sharded" and (single := list(turns.values()).count(1)):
-        log.warning(
+        warn(
             f"{single} of {len(turns)} tasks have one shard, so sharded is one message for them "
             "and can show no loss. Give them `shards`, or a prompt of several sentences."
         )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -35,6 +36,10 @@ class TaskSet:
     source: str
     source_ids: Set[str]
     """The ids of all that the source holds, beyond any limit too."""
+
+    def part(self, start: int, stop: int) -> "TaskSet":
+        chosen = dict(islice(self.by_version.items(), start, stop))
+        return TaskSet(chosen, self.scorer, self.source, self.source_ids)
 
 
 def load_tasks(

@@ -76,7 +76,8 @@ class Generation:
         self.cached_tokens = 0
         self.max_length = min(window, len(self.ids) + max_tokens)
         self._end_ids = chat.end_ids
-        self._rng = np.random.default_rng(None if options.seed is None else options.seed % 2**64)
+        # As many bits as cross HTTP, so that a served model samples as it does in process.
+        self._rng = np.random.default_rng(None if options.seed is None else options.seed % 2**31)
         self._scores: list[tuple[float, float]] = []
         opening = THINK_TAGS[0] * thinking + (options.prefill or "")
         context = self.ids if options.prefill else ()

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from logging import getLogger
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +45,10 @@ def load(
     with torch.inference_mode():
         packed = PackedModel.adopt(model)
     if packed is None:
+        getLogger("manyturn").warning(
+            f"hf:{source.name} cannot be batched, so it gives one reply at a time. "
+            "For speed, serve it with vLLM or llama.cpp."
+        )
         return PlainEngine(model), prepare
     if device.type == "cpu" and model.dtype == torch.float32:
         _prepack(model)

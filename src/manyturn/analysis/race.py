@@ -1,0 +1,94 @@
+"""Picking a strategy by successive halving, and testing the pick on tasks that had no say in it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal, Protocol, TypeAlias
+
+from manyturn.analysis.arms import ArmResult
+from manyturn.analysis.contrasts import Contrast, contrast_arms
+
+Stage: TypeAlias = Literal["calibration", "race", "follow-up", "confirm"]
+
+BASELINE = "none"
+CLOSE = 0.05
+"""Scores this near count as a tie."""
+_FINALISTS = 4
+_MOST_ROUNDS = 3
+# Shares of the budget. The rest is for the pilot, and for estimates that prove too low.
+_RACE, _FOLLOW_UP, _CONFIRM = 0.5, 0.15, 0.25
+
+
+class Track(Protocol):
+    async def play(
+        self, stage: Stage, contexts: Sequence[str], *, tasks_share: float, budget_share: float
+    ) -> Mapping[str, ArmResult]:
+        """Play on, up to a share of the stage's tasks. Returns all that these contexts played."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """Each stage's results by context, with the baseline's first."""
+
+    race: Mapping[str, ArmResult]
+    follow_up: Mapping[str, ArmResult]
+    confirm: Mapping[str, ArmResult]
+    winner: str
+
+    @property
+    def gain(self) -> Contrast | None:
+        """The winner against the baseline. It is the only test, so it needs no correction."""
+        return next(iter(contrast_arms(list(self.confirm.values()), [(0, 1)])), None)
+
+    @property
+    def best(self) -> str:
+        gain = self.gain
+        return self.winner if gain and gain.settled and gain.delta > 0 else BASELINE
+
+
+async def hold_race(field: Sequence[str], track: Track) -> Outcome:
+    """Of strategies that score alike, the one that comes first in `field` goes on."""
+    sizes = _halved(len(field))
+    ranked, race = list(field), dict[str, ArmResult]()
+    for rounds_left, size in zip(reversed(range(len(sizes))), sizes, strict=True):
+        race |= await track.play(
+            "race",
+            [BASELINE, *ranked[:size]],
+            tasks_share=0.5**rounds_left,
+            budget_share=_RACE / len(sizes),
+        )
+        ranked = sorted(ranked[:size], key=lambda each: (-_mean(race[each]), field.index(each)))
+    follow_up = await track.play(
+        "follow-up", [BASELINE, *ranked], tasks_share=1, budget_share=_FOLLOW_UP
+    )
+    winner = _near_top(_near_top(ranked, race), follow_up)[0]
+    confirm = await track.play("confirm", [BASELINE, winner], tasks_share=1, budget_share=_CONFIRM)
+    return Outcome(race, follow_up, confirm, winner)
+
+
+def pareto_front(points: Mapping[str, tuple[float, float]]) -> list[str]:
+    """Of (score, cost) points, those that no other matches in one and beats in the other."""
+    return [
+        name
+        for name, (score, cost) in points.items()
+        if not any(s >= score and c <= cost and (s, c) != (score, cost) for s, c in points.values())
+    ]
+
+
+def _halved(count: int) -> list[int]:
+    """How many strategies run in each round."""
+    sizes = [count]
+    while sizes[-1] > _FINALISTS:
+        last = len(sizes) == _MOST_ROUNDS - 1
+        sizes.append(_FINALISTS if last else max(_FINALISTS, -(-sizes[-1] // 2)))
+    return sizes
+
+
+def _near_top(contexts: Sequence[str], results: Mapping[str, ArmResult]) -> list[str]:
+    top = max(_mean(results[each]) for each in contexts)
+    return [each for each in contexts if round(top - _mean(results[each]), 9) <= CLOSE]
+
+
+def _mean(result: ArmResult) -> float:
+    """A strategy whose every episode failed comes last."""
+    return fmean(map(fmean, result.scores.values())) if result.scores else -1.0

@@ -1,0 +1,222 @@
+"""Holding the race on a real model: which strategies enter, and how many tasks each stage gets."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+
+from manyturn.analysis.arms import ArmResult
+from manyturn.analysis.phrases import counted
+from manyturn.analysis.race import BASELINE, Outcome, Stage, hold_race
+from manyturn.context import DEFAULT
+from manyturn.context.consolidating import calibrated_threshold
+from manyturn.context.resources import Resources
+from manyturn.context.strategy import NoEntropyError
+from manyturn.core.calls import Options
+from manyturn.core.episodes import Episode
+from manyturn.core.errors import InputError
+from manyturn.core.hashing import digest
+from manyturn.core.tasks import Task
+from manyturn.models import close_model
+from manyturn.runs.budget import Budget, tokens_of
+from manyturn.runs.plan import NamedModel, make_plan, name_model
+from manyturn.runs.progress import Progress
+from manyturn.runs.reader import ArmRecord, read_arms, read_episode
+from manyturn.runs.runner import run_plan
+from manyturn.runs.store import Store, open_store
+from manyturn.runs.taskset import TaskSet, load_tasks
+
+log = logging.getLogger("manyturn")
+
+# Ties go to the earlier, so those that keep more of the conversation come first.
+_WITHOUT_CALLS = (DEFAULT, "recap", "merge", "pin", "remind", "retrieve", "user-only", "window")
+_WITH_CALLS = ("ergo", "rewrite", "verify", "selective", "state", "summary", "memory-tree")
+_LEAST_TASKS = 4
+_PILOT_TASKS = 2
+_CALIBRATION_TASKS, _CALIBRATION_BUDGET = 8, 0.05
+_FOLLOW_UP_TASKS = range(12, 49)
+_PRICED_EPISODES = 8
+_UNTRIED_COST = 2.0  # In episodes of the baseline.
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """How each episode of a race is played."""
+
+    out: Path
+    protocol: str | None
+    options: Options
+    repeats: int
+    concurrency: int
+    budget_tokens: int | None
+
+
+async def tune(
+    tasks: TaskSet,
+    model_spec: str,
+    contexts: Sequence[str],
+    settings: Settings,
+    announce: Callable[[str], None],
+) -> Outcome:
+    """Race `contexts`, or with none given, every strategy that needs no option."""
+    model, resources = name_model(model_spec), Resources()
+    try:
+        entrants = _entrants(contexts, model)
+        written = all(task.turns for task in tasks.by_version.values())
+        protocol = settings.protocol or ("script" if written else "sharded")
+        plan = make_plan(
+            tasks, [model], [protocol], entrants, settings.options, settings.repeats, resources
+        )
+        entrants = [each.arm.context for each in plan.arms]
+        race, confirm = _halves(tasks, plan.arms[0].turns, settings.options.seed)
+        count = min(max(len(plan.arms[0].turns), _FOLLOW_UP_TASKS[0]), _FOLLOW_UP_TASKS[-1])
+        stages: dict[Stage, tuple[TaskSet, str]] = {
+            "calibration": (race.part(0, _CALIBRATION_TASKS), protocol),
+            "race": (race, protocol),
+            "follow-up": (load_tasks("follow-up:n=48,level=easy", limit=count), "script"),
+            "confirm": (confirm, protocol),
+        }
+        with open_store(settings.out) as store:
+            track = _Track(model, resources, store, stages, settings, announce)
+            return await hold_race(await track.admit(entrants), track)
+    finally:
+        await resources.close()
+        await close_model(model.model)
+
+
+def _entrants(contexts: Sequence[str], model: NamedModel) -> list[str]:
+    # An app that keeps a session would remember a draft as something that it had said.
+    usual = _WITHOUT_CALLS + _WITH_CALLS * (not getattr(model.model, "keeps_session", False))
+    entrants = [each.strip() for each in contexts or usual if each.strip() != BASELINE]
+    if not entrants:
+        raise InputError("There is nothing to race against none. Name another --context.")
+    return entrants
+
+
+def _halves(tasks: TaskSet, usable: Mapping[str, int], seed: int | None) -> tuple[TaskSet, TaskSet]:
+    """The tasks of the race and those that confirm it, shuffled. No cluster is in both."""
+    clusters: dict[str, dict[str, Task]] = {}
+    for version, task in tasks.by_version.items():
+        if task.id in usable:
+            key = digest(seed, task.cluster, task.id if task.cluster is None else None)
+            clusters.setdefault(key, {})[version] = task
+    if len(clusters) < _LEAST_TASKS:
+        raise InputError(
+            f"tune cannot both pick and confirm on {counted(len(clusters), 'independent task')}. "
+            f"Give at least {_LEAST_TASKS}; with 100 or more it can tell most gains from noise."
+        )
+
+    def half(keys: Sequence[str]) -> TaskSet:
+        return replace(tasks, by_version=dict(i for key in keys for i in clusters[key].items()))
+
+    order, middle = sorted(clusters), len(clusters) // 2
+    return half(order[:middle]), half(order[middle:])
+
+
+@dataclass
+class _Track:
+    model: NamedModel
+    resources: Resources
+    store: Store
+    stages: Mapping[Stage, tuple[TaskSet, str]]
+    settings: Settings
+    announce: Callable[[str], None]
+    played: dict[Stage, int] = field(default_factory=dict)
+    task_tokens: dict[str, float] = field(default_factory=dict)
+    """What a task of the race has cost under each context. Stored calls count, so that a resumed
+    race plans as the first one did."""
+
+    def __post_init__(self) -> None:
+        self.budget = Budget(self.settings.budget_tokens)
+
+    async def admit(self, entrants: Sequence[str]) -> list[str]:
+        """The entrants that the model supports and the budget allows, with `ergo` calibrated."""
+        admitted = list(entrants)
+        if self.budget.limit_tokens:
+            await self._run("race", [BASELINE], 0, _PILOT_TASKS)
+            # The first round gets a sixth of the budget, and is worthless on fewer tasks.
+            while admitted[1:] and self._affordable([BASELINE, *admitted], 1 / 6) < _LEAST_TASKS:
+                admitted.pop()
+            if left_out := entrants[len(admitted) :]:
+                log.warning(f"The budget leaves no room for {', '.join(left_out)}.")
+        if "ergo" in admitted:
+            at = admitted.index("ergo")
+            admitted[at : at + 1] = await self._calibrated_ergo()
+        if not admitted:
+            raise InputError("The model supports none of these strategies. Name another --context.")
+        return list(dict.fromkeys(admitted))
+
+    async def play(
+        self, stage: Stage, contexts: Sequence[str], *, tasks_share: float, budget_share: float
+    ) -> Mapping[str, ArmResult]:
+        total, start = len(self.stages[stage][0].by_version), self.played.get(stage, 0)
+        wanted = max(math.ceil(tasks_share * total), _LEAST_TASKS)
+        allowed = max(start + self._affordable(contexts, budget_share), _PILOT_TASKS)
+        stop = self.played[stage] = int(min(total, wanted, allowed))
+        self.announce(f"{stage.capitalize()}, on {counted(stop, 'task')}: {', '.join(contexts)}")
+        return await self._run(stage, contexts, start, stop)
+
+    async def _calibrated_ergo(self) -> list[str]:
+        never = "ergo:threshold=inf"
+        try:
+            await self._run("calibration", [never], 0, 1)  # One call shows whether it can work.
+            results = await self.play(
+                "calibration", [never], tasks_share=1, budget_share=_CALIBRATION_BUDGET
+            )
+        except NoEntropyError:
+            log.warning("ergo stays out of the race, as the model gives no log-probabilities.")
+            return []
+        threshold = calibrated_threshold(self._episodes(results[never], None))
+        return ["ergo" if threshold is None else f"ergo:threshold={max(threshold, 0.01):.2f}"]
+
+    def _affordable(self, contexts: Sequence[str], budget_share: float) -> float:
+        if self.budget.limit_tokens is None:
+            return math.inf
+        untried = _UNTRIED_COST * self.task_tokens.get(BASELINE, 1)
+        task_tokens = sum(self.task_tokens.get(each, untried) for each in contexts)
+        return budget_share * self.budget.limit_tokens // max(task_tokens, 1)
+
+    async def _run(
+        self, stage: Stage, contexts: Sequence[str], start: int, stop: int
+    ) -> dict[str, ArmResult]:
+        """Play the stage's tasks from `start`, and read back all of them up to `stop`."""
+        (tasks, protocol), settings = self.stages[stage], self.settings
+        plan = make_plan(
+            *(tasks, [self.model], [protocol], contexts),
+            *(settings.options, settings.repeats, self.resources),
+            stage=stage,
+        )
+        await run_plan(
+            replace(plan, tasks=tasks.part(start, stop)),
+            self.store,
+            concurrency=settings.concurrency,
+            budget=self.budget,
+            progress=Progress(),
+        )
+        stored = {record.arm.id: record for record in read_arms(settings.out)}
+        wanted = tasks.part(0, stop).by_version
+        results = {}
+        for each in plan.arms:
+            # The file may hold more, from a race with other tasks or repeats.
+            summaries = {
+                task: {repeat: repeats[repeat] for repeat in range(settings.repeats)}
+                for task, repeats in stored[each.arm.id].summaries.items()
+                if task.version in wanted
+            }
+            results[each.arm.context] = ArmResult(ArmRecord(each.arm, summaries))
+        if stage == "race" and self.budget.limit_tokens:
+            self._note_costs(results)
+        return results
+
+    def _note_costs(self, results: Mapping[str, ArmResult]) -> None:
+        for context, result in results.items():
+            if episodes := self._episodes(result, _PRICED_EPISODES):
+                mean = fmean(sum(map(tokens_of, episode.calls())) for episode in episodes)
+                self.task_tokens[context] = mean * self.settings.repeats
+
+    def _episodes(self, result: ArmResult, most: int | None) -> list[Episode]:
+        tasks = islice(sorted(result.scores), most)
+        return [read_episode(self.settings.out, result.arm, task, 0) for task in tasks]
