@@ -149,9 +149,9 @@ def test_list_shows_every_kind_with_its_options(cli):
 
 @pytest.mark.real_model
 def test_the_demo_runs_a_real_model_and_says_how_its_tasks_were_chosen(cli, monkeypatch):
-    families = ("shopping:n=2,level=easy", "booking:n=2,level=easy")
-    monkeypatch.setattr(sys.modules["manyturn.cli.demo"], "FAMILIES", families)
+    monkeypatch.setattr(sys.modules["manyturn.cli.demo"], "_TASKS_A_FAMILY", 2)
     result = cli("demo", "--model", f"hf:{SMALL_MODEL}", "--out", "demo.db")
     assert (result.status, "within a small model's reach" in result.text) == (0, True)
     arms = json.loads(cli("report", "demo.db", "--json").out)["arms"]
-    assert [(arm["episodes"], arm["completion_tokens"] > 4) for arm in arms] == [(4, True)] * 2
+    assert [(arm["episodes"], arm["completion_tokens"] > 4) for arm in arms] == [(4, True)] * 3
+    assert "with focus against" in result.text

@@ -27,7 +27,7 @@ def histories(draw):
         return draw(st.integers(1, odds)) == odds
 
     def text(role):
-        return f"<{role}{next(numbers)}>\n{draw(st.sampled_from(WORDS))}"
+        return f"{draw(st.sampled_from(WORDS))}\n<{role}{next(numbers)}>"
 
     def orders(odds):
         role = draw(st.sampled_from(SYSTEM))
@@ -151,7 +151,9 @@ async def replay(names, strategy, model, history, opened):
 
 def test_every_strategy_and_chain_keeps_a_history_valid(tight_specs, wrap, witness):
     specs = [spec for each in tight_specs.values() for spec in each]
-    chains = st.lists(st.sampled_from(specs), min_size=2, max_size=3).map("+".join)
+    later = st.sampled_from([spec for spec in specs if not spec.startswith("ergo")])
+    links = st.tuples(st.sampled_from(specs), st.lists(later, min_size=1, max_size=2))
+    chains = links.map(lambda drawn: "+".join([drawn[0], *drawn[1]]))
     changed = set()
 
     @settings(max_examples=200)
@@ -171,6 +173,13 @@ def test_every_strategy_and_chain_keeps_a_history_valid(tight_specs, wrap, witne
 
     check()
     assert set(specs) - changed == {*tight_specs["none"], *tight_specs["route"]}
+
+
+@pytest.mark.parametrize("link", ["ergo", "route:cheap=other,budget_tokens=9"])
+def test_a_strategy_that_follows_the_history_must_come_first(link, wrap, witness):
+    wrap(f"{link}+merge", witness())
+    with pytest.raises(mt.InputError, match="Put it first"):
+        wrap(f"merge+{link}", witness())
 
 
 CALLS = (ToolCall("a", "look", "{}"), ToolCall("b", "look", "{}"))

@@ -28,7 +28,7 @@ def _version() -> str:
 
 app = App(
     name="manyturn",
-    help="Measure what a language model loses when a request is spread over many turns.",
+    help="Measure and fix what a language model loses when a request is spread over many turns.",
     help_format="plaintext",
     version=_version,
     default_parameter=Parameter(negative=(), consume_multiple=False),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from manyturn.context.checking import selective, verify
 from manyturn.context.consolidating import ergo, rewrite
+from manyturn.context.focusing import focus
 from manyturn.context.instructions import pin, remind
 from manyturn.context.library import lessons
 from manyturn.context.notes import state, summary
@@ -23,7 +24,7 @@ from manyturn.core.specs import split_outside_brackets
 from manyturn.core.usercode import describe_user_error
 from manyturn.models import close_model
 
-DEFAULT = "recap"
+DEFAULT = "focus"
 
 
 def none(inner: Model) -> Model:
@@ -32,7 +33,7 @@ def none(inner: Model) -> Model:
 
 
 _BUILT_IN: tuple[Callable[..., Model], ...] = (
-    *(none, merge, user_only, recap, window, hide_observations, remind, pin),
+    *(none, focus, merge, user_only, recap, window, hide_observations, remind, pin),
     *(rewrite, summary, state, ergo, selective, verify, retrieve, memory_tree, lessons, route),
 )
 
@@ -45,8 +46,14 @@ CONTEXTS: Registry[Model] = Registry(
 
 def build_chain(model: Model, spec: str, resources: Resources) -> Model:
     """Wrap a model in `first+second`, of which the first sees a request first."""
-    for link in reversed(split_outside_brackets(spec, "+")):
+    for position, link in reversed(list(enumerate(split_outside_brackets(spec, "+")))):
         part = CONTEXTS.find(link)
+        budgeted = part.factory is route and part.options.get("budget_tokens") is not None
+        if position and (part.factory is ergo or budgeted):
+            raise InputError(
+                f"{link} follows a conversation by its history, which the strategy before it "
+                f"may rewrite. Put it first in {spec}."
+            )
         try:
             model = part.build(inner=model, resources=resources)
         except ManyturnError:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from manyturn.context.chat import Chat, History, flat, note
 from manyturn.context.reading import words_of
 from manyturn.context.search import terms
+from manyturn.context.speech import SENTENCE_END
 from manyturn.context.strategy import Positive, rewriting
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message
@@ -15,7 +16,6 @@ _MAX_RULE_CHARS = 400
 _CACHED_CHARS = 10_000
 
 _REPLY = r"(repl(y|ies)|answers?|responses?|messages?|outputs?)"
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[.!?][\"'”’])\s+|\n")
 _STANDING = re.compile(
     r"\b(from now on|from here on|going forward|henceforth|in (the )?future|at all times"
     r"|for the rest of|throughout (this|our|the) (chat|conversation)|until (i|further)"
@@ -114,7 +114,7 @@ def _updated(rules: list[str], messages: Iterable[Message]) -> list[str]:
 def _instructions(text: str) -> tuple[tuple[str, bool], ...]:
     """The sentences that give or withdraw an instruction, and whether each gives one."""
     prose = " ".join(text.split("```")[::2])
-    sentences = (sentence.strip() for sentence in _SENTENCE_END.split(prose))
+    sentences = (sentence.strip() for sentence in SENTENCE_END.split(prose))
     return tuple(
         (sentence, stands)
         for sentence in sentences
