@@ -49,7 +49,8 @@ def conversations(data):
     yield "StructFlowBench", [alternating(c, "user prompt", "assistant answer") for c in chats]
     roles = {"user": "user", "agent": "assistant"}
     chats = (task["input"] for task in lines(data / "mtrag/mtragun_reference.jsonl"))
-    yield "MTRAG", [[mt.Message(roles[m["speaker"]], m["text"]) for m in chat] for chat in chats]
+    messages = [[mt.Message(roles[m["speaker"]], m["text"]) for m in chat] for chat in chats]
+    yield "MTRAG-UN", messages
 
 
 async def dropped(chats):

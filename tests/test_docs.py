@@ -2,13 +2,17 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import openai
 import pytest
 
+from support.fakes import add_up, start_cli
 from support.needs import ROOT
+from support.servers import chat_server
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
@@ -37,3 +41,28 @@ def test_the_examples_run(page, tmp_path):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", BLOCK.sub("", page.read_text("utf-8")))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_three_steps_of_the_readme_work_with_a_stand_in_for_the_provider(tmp_path):
+    readme = PAGES[0].read_text("utf-8")
+    ((_, name, tasks),) = runnable(PAGES[0])
+    (tmp_path / name).write_text(tasks, "utf-8")
+    lines = re.findall(r"^manyturn (\w+ .*--model.*)", readme, re.MULTILINE)
+    *measuring, serve = (shlex.split(line, comments=True) for line in lines)
+    assert [command[0] for command in measuring] == ["eval", "tune"]
+    with chat_server(lambda body: add_up([body["messages"][-1]["content"]])) as provider:
+        env = os.environ | {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "stand-in"}
+        for command in measuring:
+            process = start_cli(*command, cwd=tmp_path, env=env)
+            errors = process.communicate()[1]
+            assert process.returncode == 0, errors
+        with start_cli(*serve, "--port", 0, env=env) as proxy:
+            try:
+                client = openai.OpenAI(base_url=proxy.stdout.readline().split()[-1], api_key="-")
+                said = ["I have 2 cats.", "Nice.", "I have 1 dog."]
+                roles = ["user", "assistant", "user"]
+                messages = [{"role": r, "content": c} for r, c in zip(roles, said, strict=True)]
+                reply = client.chat.completions.create(model="gpt-4o-mini", messages=messages)
+                assert reply.choices[0].message.content == "The answer is 3."
+            finally:
+                proxy.terminate()

@@ -1,4 +1,4 @@
-"""A tree of memories, after MemTree (Rezazadeh et al., 2024): leaves quote, the rest sum up."""
+"""A tree of memories, after MemTree: leaves quote, the rest sum up."""
 
 import math
 from collections.abc import Iterator
