@@ -1,4 +1,4 @@
-"""How often `focus` drops the reply before a user's message, in public conversations.
+"""How often `focus` drops a reply, in public conversations.
 
 python benchmarks/focus.py [--data FOLDER] [--show] [--json]
 
@@ -51,16 +51,18 @@ def conversations(data):
     chats = (task["input"] for task in lines(data / "mtrag/mtragun_reference.jsonl"))
     messages = [[mt.Message(roles[m["speaker"]], m["text"]) for m in chat] for chat in chats]
     yield "MTRAG-UN", messages
+    runs = json.loads((data / "tau_bench/gpt-4o-airline.json").read_bytes())
+    yield "tau-bench, airline", [list(map(mt.Message.from_dict, run["traj"])) for run in runs]
 
 
 async def dropped(chats):
-    """For each user message after a reply: its text, and whether that reply was left out."""
+    """For each user message after a reply: its text, and whether any reply was left out."""
     model = mt.with_context(Echo(), "focus")
     for chat in chats:
         for end in range(2, len(chat)):
             if chat[end].role == "user":
                 sent = (await model.reply(chat[: end + 1], mt.Options())).calls[0].messages
-                yield chat[end].text, sent[-1].text != chat[end].text
+                yield chat[end].text, len(sent) <= end
 
 
 async def main():

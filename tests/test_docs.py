@@ -59,8 +59,14 @@ def test_the_three_steps_of_the_readme_work_with_a_stand_in_for_the_provider(tmp
         with start_cli(*serve, "--port", 0, env=env) as proxy:
             try:
                 client = openai.OpenAI(base_url=proxy.stdout.readline().split()[-1], api_key="-")
-                said = ["I have 2 cats.", "Nice.", "I have 1 dog."]
-                roles = ["user", "assistant", "user"]
+                said = [
+                    "How many pets do I have?",
+                    "None.",
+                    "I have 2 cats.",
+                    "Two.",
+                    "I have 1 dog.",
+                ]
+                roles = ["user", "assistant"] * 2 + ["user"]
                 messages = [{"role": r, "content": c} for r, c in zip(roles, said, strict=True)]
                 reply = client.chat.completions.create(model="gpt-4o-mini", messages=messages)
                 assert reply.choices[0].message.content == "The answer is 3."

@@ -48,11 +48,19 @@ def test_the_gate_does_not_pass_a_run_whose_hard_episodes_crashed(cli, tmp_path)
     )
 
 
-@pytest.mark.parametrize("settings", [{"protocols": ["full"]}, {"limit": 1}])
-def test_the_gate_does_not_pass_a_run_in_which_no_loss_could_show(cli, tmp_path, settings):
-    a, b = make(tmp_path / "a.db", remembers), make(tmp_path / "b.db", forgets, **settings)
+def test_the_gate_does_not_pass_a_run_that_lacks_a_protocol(cli, tmp_path):
+    a, b = make(tmp_path / "a.db", remembers), make(tmp_path / "b.db", forgets, protocols=["full"])
     result = cli("compare", a, b, "--fail-if-worse")
     assert (result.status, "A: sharded" in result.err) == (3, True)
+
+
+def test_the_gate_says_when_it_could_not_have_failed(cli, tmp_path):
+    a = make(tmp_path / "a.db", remembers)
+    for count in range(1, 11):
+        b = make(tmp_path / f"{count}.db", forgets, limit=count)
+        result = cli("compare", a, b, "--fail-if-worse")
+        assert (result.status == 1) != ("even a total loss would pass" in result.err)
+    assert result.status == 1
 
 
 def test_tasks_with_a_new_system_prompt_are_still_paired(cli, tmp_path):

@@ -81,8 +81,13 @@ async def test_a_winner_that_is_clearly_worse_than_none_is_not_recommended():
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1))
 def test_the_front_holds_an_equal_or_better_for_every_point_and_rises_with_cost(pairs):
-    points = {str(index): pair for index, pair in enumerate(pairs)}
-    front = sorted({points[name] for name in pareto_front(points)})
+    names = pareto_front({str(index): {"task": pair} for index, pair in enumerate(pairs)})
+    front = sorted({pairs[int(name)] for name in names})
     assert all(any(s >= score and c <= cost for s, c in front) for score, cost in pairs)
     assert [cost for _, cost in front] == sorted({cost for _, cost in front})
     assert len({score for score, _ in front}) == len(front)
+
+
+def test_a_strategy_that_played_only_the_cheap_tasks_is_judged_on_those():
+    points = {"finalist": {1: (1, 10), 2: (0, 900)}, "dropped": {1: (1, 20)}}
+    assert pareto_front(points) == ["finalist"]

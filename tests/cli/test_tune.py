@@ -73,13 +73,13 @@ def test_the_json_is_a_report_whose_first_contrast_confirms_the_best(tune):
     raced = [arm["context"] for arm in report["arms"] if arm["settings"]["stage"] == "race"]
     assert {"none", "merge", "rewrite", "memory-tree"} <= set(raced)
     assert not any(context.startswith("ergo") for context in raced)
-    assert "ergo stays out of the race" in result.err
+    assert report["left_out"] == {"ergo": "the model gives no log-probabilities"}
     assert result.status == 0
 
 
 def test_a_model_that_loses_nothing_is_told_to_keep_none(tune):
     assert json.loads(tune("remembers", "--json").out)["best"] == "none"
-    assert tune("remembers").text.startswith("No strategy beats none beyond noise")
+    assert tune("remembers").text.startswith("No strategy in the race beats none beyond noise")
 
 
 def test_no_cluster_is_both_raced_and_used_to_confirm(tune):
@@ -110,9 +110,9 @@ def test_a_budget_shrinks_the_race_so_that_it_still_ends_in_a_verdict(tune):
     report = json.loads(result.out)
     assert result.status == 0
     assert report["best"] != "none"
-    assert "The budget leaves no room for" in result.err
+    assert report["left_out"]["memory-tree"] == "the budget leaves no room"
     spent = [int(line.split()[2].replace(",", "")) for line in counts_of(result.err)]
-    assert 3_000 < spent[-1] <= 10_000
+    assert 7_500 < spent[-1] <= 10_000
 
 
 def counts_of(progress):
@@ -134,9 +134,22 @@ def test_failed_episodes_are_shown_and_never_win(tune):
 
 def test_a_winner_that_ruins_follow_ups_comes_with_a_warning(tune):
     result = tune("quotes_itself", "--context", "merge", "--context", "window")
-    assert result.text.startswith("Use merge.")
-    assert "points where a user refers to an earlier reply" in result.text
-    assert "shows no such harm is window." in result.text
+    assert result.text.startswith("Use merge, unless your users refer to earlier replies")
+    assert "These changed no request on your tasks: window." in result.text
+    assert "showed no such harm" not in result.text
+    assert json.loads(tune("quotes_itself", "--context", "merge", "--json").out)["harmful"]
+
+
+def test_of_two_that_gain_alike_the_harmless_one_wins(tune):
+    report = json.loads(
+        tune("quotes_itself", "--context", "merge", "--context", "focus", "--json").out
+    )
+    assert (report["best"], report["harmful"]) == ("focus", False)
+
+
+def test_the_report_of_the_run_leads_with_the_confirmation(tune, cli):
+    tune("forgets")
+    assert "with focus (confirm)" in cli("report", "run.db").text.partition(" arm ")[0]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,12 @@ from manyturn.models.http.wire import BLOCKS_FIELD
 SYSTEM = ("system", "developer")
 SHORTEN_LOOPS = {"hide-observations", "summary", "state"}
 DROP_EXCHANGES = {"window", "retrieve"}
-WORDS = ["Always answer in French.", "I have cats.", "Why is 2+2 four?", "Cats eat fish. " * 9]
+WORDS = [
+    "Always answer in French.",
+    "I have the cats.",
+    "Why is my 2+2 four?",
+    "Cats eat fish. " * 9,
+]
 
 
 @st.composite

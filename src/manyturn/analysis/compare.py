@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from manyturn.analysis.arms import ArmResult
-from manyturn.analysis.contrasts import Contrast, contrast_arms, differences, is_worse
+from manyturn.analysis.arms import ArmResult, clusters_of
+from manyturn.analysis.contrasts import ALPHA, Contrast, contrast_arms, differences, is_worse
 from manyturn.analysis.phrases import arm_labels, contrast_sentence, counted
 from manyturn.analysis.report import Findings
 from manyturn.core.episodes import Arm
 from manyturn.core.errors import InputError
 from manyturn.runs.reader import read_arms
+from manyturn.stats import paired_difference
 
 # What may differ between two arms that are set against each other, the closest match first.
 _TOLERATED = (
@@ -51,15 +52,27 @@ def compare_runs(path_a: Path, path_b: Path) -> Findings:
 
 
 def untested(findings: Findings) -> list[str]:
-    """The arms of the first run under whose protocol no loss could have shown."""
-    tested = {each.a for each in findings.contrasts if each.p is not None}
-    protocols = {findings.arms[index].arm.protocol for index in tested}
+    """The arms of the first run under whose protocol nothing was compared."""
+    protocols = {findings.arms[each.a].arm.protocol for each in findings.contrasts}
     first = findings.paths[0]
     return [
         label
         for label, result, path in zip(findings.labels, findings.arms, findings.paths, strict=True)
         if path == first and result.arm.protocol not in protocols
     ]
+
+
+def could_fail(findings: Findings) -> bool:
+    """Whether there are enough tasks for a fall from 100 to 0 to count as evidence."""
+
+    def p_of_total_loss(contrast: Contrast) -> float:
+        clusters = clusters_of(task for task, _ in contrast.pairs)
+        p = paired_difference([[1.0]] * len(clusters), [[0.0]] * len(clusters), clusters).p
+        return 1.0 if p is None else p
+
+    return all(
+        p_of_total_loss(each) * len(findings.contrasts) < ALPHA for each in findings.contrasts
+    )
 
 
 def _match(arms: Sequence[Arm], first_of_b: int) -> list[tuple[int, int]]:

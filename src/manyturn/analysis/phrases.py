@@ -13,7 +13,11 @@ def arm_labels(arms: Sequence[Arm]) -> list[str]:
     """Name each arm by its protocol, and by whatever else sets it apart."""
     several_models = len({arm.model for arm in arms}) > 1
     keys = dict.fromkeys(key for arm in arms for key in arm.settings)
-    varied = [key for key in keys if len({repr(arm.settings.get(key)) for arm in arms}) > 1]
+    varied = [
+        key
+        for key in keys
+        if key != "stage" and len({repr(arm.settings.get(key)) for arm in arms}) > 1
+    ]
     labels = []
     for arm in arms:
         words = [arm.model] * several_models + [arm.protocol]
@@ -22,6 +26,8 @@ def arm_labels(arms: Sequence[Arm]) -> list[str]:
         if varied:
             settings = (f"{key}={arm.settings.get(key, 'default')}" for key in varied)
             words.append(f"({', '.join(settings)})")
+        if "stage" in arm.settings:
+            words.append(f"({arm.settings['stage']})")
         labels.append(" ".join(words))
     return labels
 

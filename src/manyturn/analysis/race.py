@@ -1,6 +1,6 @@
 """Picking a strategy by successive halving, and testing the pick on tasks that had no say in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, Protocol, TypeAlias
@@ -15,15 +15,15 @@ CLOSE = 0.05
 """Scores this near count as a tie."""
 _FINALISTS = 4
 _MOST_ROUNDS = 3
-# Shares of the budget. The rest is for the pilot, and for estimates that prove too low.
-_RACE, _FOLLOW_UP, _CONFIRM = 0.5, 0.15, 0.25
+# How much of the budget may be gone after each stage. The rest is for estimates that prove low.
+_RACE, _FOLLOW_UP, _CONFIRM = 0.5, 0.62, 0.9
 
 
 class Track(Protocol):
     async def play(
         self, stage: Stage, contexts: Sequence[str], *, tasks_share: float, budget_share: float
     ) -> Mapping[str, ArmResult]:
-        """Play on, up to a share of the stage's tasks. Returns all that these contexts played."""
+        """Play on, up to shares of the stage's tasks and of the budget. Returns all so far."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,29 +50,40 @@ async def hold_race(field: Sequence[str], track: Track) -> Outcome:
     """Of strategies that score alike, the one that comes first in `field` goes on."""
     sizes = _halved(len(field))
     ranked, race = list(field), dict[str, ArmResult]()
+
+    def place(context: str) -> tuple[bool, float, int]:
+        return is_idle(race[context], race[BASELINE]), -_mean(race[context]), field.index(context)
+
     for rounds_left, size in zip(reversed(range(len(sizes))), sizes, strict=True):
         race |= await track.play(
             "race",
             [BASELINE, *ranked[:size]],
             tasks_share=0.5**rounds_left,
-            budget_share=_RACE / len(sizes),
+            budget_share=_RACE * (1 - rounds_left / len(sizes)),
         )
-        ranked = sorted(ranked[:size], key=lambda each: (-_mean(race[each]), field.index(each)))
+        ranked = sorted(ranked[:size], key=place)
     follow_up = await track.play(
         "follow-up", [BASELINE, *ranked], tasks_share=1, budget_share=_FOLLOW_UP
     )
-    winner = _near_top(_near_top(ranked, race), follow_up)[0]
+    winner = min(_near_top(_near_top(ranked, race), follow_up), key=field.index)
     confirm = await track.play("confirm", [BASELINE, winner], tasks_share=1, budget_share=_CONFIRM)
     return Outcome(race, follow_up, confirm, winner)
 
 
-def pareto_front(points: Mapping[str, tuple[float, float]]) -> list[str]:
-    """Of (score, cost) points, those that no other matches in one and beats in the other."""
-    return [
-        name
-        for name, (score, cost) in points.items()
-        if not any(s >= score and c <= cost and (s, c) != (score, cost) for s, c in points.values())
-    ]
+def is_idle(result: ArmResult, baseline: ArmResult) -> bool:
+    """Whether a strategy changed nothing: shared calls give the same figures, times included."""
+    return all(repeats == baseline.summaries[task] for task, repeats in result.summaries.items())
+
+
+def pareto_front(points: Mapping[str, Mapping[Hashable, tuple[float, float]]]) -> list[str]:
+    """Those that no other beats, on the tasks of both. Each has a score and a cost a task."""
+
+    def beats(one: str, other: str) -> bool:
+        pairs = [(points[one][t], points[other][t]) for t in points[one] if t in points[other]]
+        gain, extra = (round(sum(a[i] - b[i] for a, b in pairs), 9) for i in (0, 1))
+        return gain >= 0 >= extra and gain != extra
+
+    return [name for name in points if not any(beats(other, name) for other in points)]
 
 
 def _halved(count: int) -> list[int]:

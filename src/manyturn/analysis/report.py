@@ -146,8 +146,9 @@ def _lead(arms: Sequence[ArmResult], contrasts: Sequence[Contrast]) -> Contrast 
         a, b = arms[contrast.a].arm, arms[contrast.b].arm
         return a.protocol == "full" and b.protocol.startswith("sharded") and b.context == "none"
 
+    confirming = [c for c in contrasts if arms[c.b].arm.settings.get("stage") == "confirm"]
     return min(
-        contrasts,
+        confirming[-1:] or contrasts,  # In a run of `tune`, any other figure flatters.
         key=lambda each: (not is_worse(each), not is_the_gap(each), not each.settled, each.delta),
         default=None,
     )

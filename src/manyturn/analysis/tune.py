@@ -1,45 +1,39 @@
 """Holding the race on a real model: which strategies enter, and how many tasks each stage gets."""
 
-import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
-from statistics import fmean
 
 from manyturn.analysis.arms import ArmResult
+from manyturn.analysis.ledger import Ledger, episodes_of
 from manyturn.analysis.phrases import counted
-from manyturn.analysis.race import BASELINE, Outcome, Stage, hold_race
+from manyturn.analysis.race import BASELINE, Stage, hold_race
+from manyturn.analysis.standings import Standings
 from manyturn.context import DEFAULT
 from manyturn.context.consolidating import calibrated_threshold
 from manyturn.context.resources import Resources
 from manyturn.context.strategy import NoEntropyError
 from manyturn.core.calls import Options
-from manyturn.core.episodes import Episode
 from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
 from manyturn.core.tasks import Task
 from manyturn.models import close_model
-from manyturn.runs.budget import Budget, tokens_of
+from manyturn.runs.budget import Budget
 from manyturn.runs.plan import NamedModel, make_plan, name_model
 from manyturn.runs.progress import Progress
-from manyturn.runs.reader import ArmRecord, read_arms, read_episode
+from manyturn.runs.reader import ArmRecord, read_arms
 from manyturn.runs.runner import run_plan
 from manyturn.runs.store import Store, open_store
 from manyturn.runs.taskset import TaskSet, load_tasks
 
-log = logging.getLogger("manyturn")
-
-# Ties go to the earlier, so those that keep more of the conversation come first.
-_WITHOUT_CALLS = (DEFAULT, "recap", "merge", "pin", "remind", "retrieve", "user-only", "window")
+# A tie goes to the earlier, and a small budget leaves out the later: so safe and cheap come first.
+_WITHOUT_CALLS = (DEFAULT, "merge", "recap", "pin", "remind", "retrieve", "user-only", "window")
 _WITH_CALLS = ("ergo", "rewrite", "verify", "selective", "state", "summary", "memory-tree")
 _LEAST_TASKS = 4
-_PILOT_TASKS = 2
-_CALIBRATION_TASKS, _CALIBRATION_BUDGET = 8, 0.05
+_PILOT_TASKS, _FIRST_ROUND_BUDGET = 2, 0.25
+_CALIBRATION_TASKS, _CALIBRATION_BUDGET = 8, 0.2
 _FOLLOW_UP_TASKS = range(12, 49)
-_PRICED_EPISODES = 8
-_UNTRIED_COST = 2.0  # In episodes of the baseline.
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +54,8 @@ async def tune(
     contexts: Sequence[str],
     settings: Settings,
     announce: Callable[[str], None],
-) -> Outcome:
-    """Race `contexts`, or with none given, every strategy that needs no option."""
+) -> Standings:
+    """Race `contexts`, or with none given, the usual strategies."""
     model, resources = name_model(model_spec), Resources()
     try:
         entrants = _entrants(contexts, model)
@@ -76,12 +70,15 @@ async def tune(
         stages: dict[Stage, tuple[TaskSet, str]] = {
             "calibration": (race.part(0, _CALIBRATION_TASKS), protocol),
             "race": (race, protocol),
-            "follow-up": (load_tasks("follow-up:n=48,level=easy", limit=count), "script"),
+            "follow-up": (
+                load_tasks("follow-up:n=48,level=easy,split=train", limit=count),
+                "script",
+            ),
             "confirm": (confirm, protocol),
         }
         with open_store(settings.out) as store:
             track = _Track(model, resources, store, stages, settings, announce)
-            return await hold_race(await track.admit(entrants), track)
+            return Standings(await hold_race(await track.admit(entrants), track), track.left_out)
     finally:
         await resources.close()
         await close_model(model.model)
@@ -125,62 +122,56 @@ class _Track:
     settings: Settings
     announce: Callable[[str], None]
     played: dict[Stage, int] = field(default_factory=dict)
-    task_tokens: dict[str, float] = field(default_factory=dict)
-    """What a task of the race has cost under each context. Stored calls count, so that a resumed
-    race plans as the first one did."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The entrants that did not race, each with the reason."""
 
     def __post_init__(self) -> None:
         self.budget = Budget(self.settings.budget_tokens)
+        self.ledger = Ledger(self.settings.out, self.settings.budget_tokens)
 
     async def admit(self, entrants: Sequence[str]) -> list[str]:
         """The entrants that the model supports and the budget allows, with `ergo` calibrated."""
-        admitted = list(entrants)
-        if self.budget.limit_tokens:
-            await self._run("race", [BASELINE], 0, _PILOT_TASKS)
-            # The first round gets a sixth of the budget, and is worthless on fewer tasks.
-            while admitted[1:] and self._affordable([BASELINE, *admitted], 1 / 6) < _LEAST_TASKS:
-                admitted.pop()
-            if left_out := entrants[len(admitted) :]:
-                log.warning(f"The budget leaves no room for {', '.join(left_out)}.")
-        if "ergo" in admitted:
-            at = admitted.index("ergo")
-            admitted[at : at + 1] = await self._calibrated_ergo()
+        admitted: list[str] = []
+        for entrant in entrants:
+            # What is left must pay for a first round, which is worthless on fewer tasks.
+            room = self.ledger.tasks_within(_FIRST_ROUND_BUDGET, [BASELINE, *admitted, entrant])
+            if admitted and room < _LEAST_TASKS - _PILOT_TASKS:
+                self.left_out[entrant] = "the budget leaves no room"
+            elif context := (await self._calibrated_ergo() if entrant == "ergo" else entrant):
+                admitted += [context] * (context not in admitted)
+                if self.budget.limit_tokens:
+                    await self._run("race", [BASELINE, context], 0, _PILOT_TASKS, quiet=True)
+                    self.played["race"] = _PILOT_TASKS
         if not admitted:
-            raise InputError("The model supports none of these strategies. Name another --context.")
-        return list(dict.fromkeys(admitted))
+            raise InputError("ergo needs log-probabilities, and got none. Name another --context.")
+        return admitted
 
     async def play(
         self, stage: Stage, contexts: Sequence[str], *, tasks_share: float, budget_share: float
     ) -> Mapping[str, ArmResult]:
         total, start = len(self.stages[stage][0].by_version), self.played.get(stage, 0)
         wanted = max(math.ceil(tasks_share * total), _LEAST_TASKS)
-        allowed = max(start + self._affordable(contexts, budget_share), _PILOT_TASKS)
+        least = _LEAST_TASKS if stage == "race" else _PILOT_TASKS
+        allowed = max(start + self.ledger.tasks_within(budget_share, contexts), least)
         stop = self.played[stage] = int(min(total, wanted, allowed))
         self.announce(f"{stage.capitalize()}, on {counted(stop, 'task')}: {', '.join(contexts)}")
         return await self._run(stage, contexts, start, stop)
 
-    async def _calibrated_ergo(self) -> list[str]:
+    async def _calibrated_ergo(self) -> str | None:
         never = "ergo:threshold=inf"
         try:
-            await self._run("calibration", [never], 0, 1)  # One call shows whether it can work.
+            await self._run("calibration", [never], 0, 1, quiet=True)  # One call tells if it can.
             results = await self.play(
                 "calibration", [never], tasks_share=1, budget_share=_CALIBRATION_BUDGET
             )
         except NoEntropyError:
-            log.warning("ergo stays out of the race, as the model gives no log-probabilities.")
-            return []
-        threshold = calibrated_threshold(self._episodes(results[never], None))
-        return ["ergo" if threshold is None else f"ergo:threshold={max(threshold, 0.01):.2f}"]
-
-    def _affordable(self, contexts: Sequence[str], budget_share: float) -> float:
-        if self.budget.limit_tokens is None:
-            return math.inf
-        untried = _UNTRIED_COST * self.task_tokens.get(BASELINE, 1)
-        task_tokens = sum(self.task_tokens.get(each, untried) for each in contexts)
-        return budget_share * self.budget.limit_tokens // max(task_tokens, 1)
+            self.left_out["ergo"] = "the model gives no log-probabilities"
+            return None
+        threshold = calibrated_threshold(list(episodes_of(self.settings.out, results[never])))
+        return "ergo" if threshold is None else f"ergo:threshold={max(threshold, 0.01):.2f}"
 
     async def _run(
-        self, stage: Stage, contexts: Sequence[str], start: int, stop: int
+        self, stage: Stage, contexts: Sequence[str], start: int, stop: int, *, quiet: bool = False
     ) -> dict[str, ArmResult]:
         """Play the stage's tasks from `start`, and read back all of them up to `stop`."""
         (tasks, protocol), settings = self.stages[stage], self.settings
@@ -194,7 +185,7 @@ class _Track:
             self.store,
             concurrency=settings.concurrency,
             budget=self.budget,
-            progress=Progress(),
+            progress=Progress(visible=not quiet),
         )
         stored = {record.arm.id: record for record in read_arms(settings.out)}
         wanted = tasks.part(0, stop).by_version
@@ -207,16 +198,5 @@ class _Track:
                 if task.version in wanted
             }
             results[each.arm.context] = ArmResult(ArmRecord(each.arm, summaries))
-        if stage == "race" and self.budget.limit_tokens:
-            self._note_costs(results)
+        self.ledger.note(results, prices=stage == "race")
         return results
-
-    def _note_costs(self, results: Mapping[str, ArmResult]) -> None:
-        for context, result in results.items():
-            if episodes := self._episodes(result, _PRICED_EPISODES):
-                mean = fmean(sum(map(tokens_of, episode.calls())) for episode in episodes)
-                self.task_tokens[context] = mean * self.settings.repeats
-
-    def _episodes(self, result: ArmResult, most: int | None) -> list[Episode]:
-        tasks = islice(sorted(result.scores), most)
-        return [read_episode(self.settings.out, result.arm, task, 0) for task in tasks]

@@ -13,10 +13,10 @@ def compare(
     Args:
         run_a: The baseline.
         run_b: The run after a change.
-        fail_if_worse: Exit with 1 on evidence that B is worse, or 3 if a loss could not show.
+        fail_if_worse: Exit with 1 on evidence that B is worse, or 3 if episodes are missing.
         json: Print JSON.
     """
-    from manyturn.analysis.compare import compare_runs, untested
+    from manyturn.analysis.compare import compare_runs, could_fail, untested
     from manyturn.analysis.contrasts import is_worse
 
     findings = compare_runs(run_a, run_b)
@@ -32,5 +32,8 @@ def compare(
     if labels := untested(findings):
         notify(f"Gate undecided: nothing in B tests {'; '.join(labels)}. Run B as you ran A.")
         return Exit.INCOMPLETE
-    notify("Gate passed: no arm is worse beyond noise.")
+    if could_fail(findings):
+        notify("Gate passed: no arm is worse beyond noise.")
+    else:
+        notify("Gate passed, but on so few tasks even a total loss would pass. Use 20 or more.")
     return Exit.DONE

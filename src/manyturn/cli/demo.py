@@ -15,6 +15,7 @@ MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 MAX_TOKENS = 40
 _FAMILIES = ("shopping", "booking")
 _TASKS_A_FAMILY = 16
+_FIX = "focus"
 
 
 def demo(*, model: str = MODEL, out: Path | None = None) -> Exit:
@@ -25,7 +26,6 @@ def demo(*, model: str = MODEL, out: Path | None = None) -> Exit:
         out: Keep the run in this file.
     """
     from manyturn import api
-    from manyturn.context import DEFAULT
 
     _say(
         f"Asking {model} for shopping lists and hotel bookings: each in one message, and then "
@@ -42,8 +42,8 @@ def demo(*, model: str = MODEL, out: Path | None = None) -> Exit:
         if status != Exit.DONE:
             return status
         _say(
-            f"\nNow the fix: the same conversations through the strategy {DEFAULT}, which joins "
-            "the messages that make up one request and drops the replies between them.\n"
+            f"\nNow the fix: the same conversations through the strategy {_FIX}, which gathers "
+            "the facts into the last request and drops the replies that the user ignored.\n"
         )
         _, stopped = until_stopped(
             lambda: api.evaluate(
@@ -51,7 +51,7 @@ def demo(*, model: str = MODEL, out: Path | None = None) -> Exit:
                 model,
                 out=run,
                 protocols=["sharded"],
-                contexts=[DEFAULT],
+                contexts=[_FIX],
                 temperature=0,
                 max_tokens=MAX_TOKENS,
             )
@@ -59,7 +59,7 @@ def demo(*, model: str = MODEL, out: Path | None = None) -> Exit:
         if stopped:
             notify(stopped)
             return Exit.INCOMPLETE
-        status = _show_fix(run, model, DEFAULT)
+        status = _show_fix(run, model, _FIX)
     _say(
         "\nWith your own tasks and model:\n"
         "  manyturn eval tasks.csv --model openai:MODEL@URL --out run.db\n"

@@ -64,12 +64,13 @@ def tune(
 
     def work() -> Standings:
         task_set = load_tasks(tasks, scorer=scorer, limit=limit, trust=trust)
-        return Standings(asyncio.run(tuning.tune(task_set, model, context or (), settings, notify)))
+        return asyncio.run(tuning.tune(task_set, model, context or (), settings, notify))
 
     standings, stopped = until_stopped(work)
     if standings is None:
         if json and out.exists():
-            print_json(analyse(out).to_dict() | {"best": None, "pareto": []})
+            undecided: dict[str, object] = {"contrasts": [], "best": None, "harmful": None}
+            print_json(analyse(out).to_dict() | undecided | {"pareto": [], "left_out": {}})
         notify(stopped)
         return Exit.INCOMPLETE
     command = printable(serve_command(model, standings.best))

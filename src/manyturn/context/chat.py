@@ -144,12 +144,25 @@ def joined(messages: Sequence[Message], separator: str = "\n\n") -> Message:
     """User messages as one, word for word, with each part in its place."""
     if len(messages) == 1:
         return messages[0]
+    if len({repr(message.extra.get("name")) for message in messages}) > 1:
+        messages = list(map(_named_in_text, messages))
     said = [message.content for message in messages if message.content]
     texts = [content for content in said if isinstance(content, str)]
     if len(texts) == len(said):
         return replace(messages[-1], content=separator.join(texts))
     parts = (({"type": "text", "text": each},) if isinstance(each, str) else each for each in said)
     return replace(messages[-1], content=tuple(part for group in parts for part in group))
+
+
+def _named_in_text(message: Message) -> Message:
+    """One message has one `name`, so where several people speak each is named in the text."""
+    if not (name := message.extra.get("name")):
+        return message
+    extra = {key: value for key, value in message.extra.items() if key != "name"}
+    if isinstance(message.content, tuple):
+        named = ({"type": "text", "text": f"{name}:"}, *message.content)
+        return replace(message, content=named, extra=extra)
+    return replace(message, content=f"{name}: {message.text}", extra=extra)
 
 
 def _unsigned(message: Message) -> Message:

@@ -1,58 +1,80 @@
-"""Merging only where the user was still explaining, and made no use of the reply."""
+"""Merging only where the user has been giving facts for the newest request."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
-from manyturn.context.chat import Chat, History, joined
+from manyturn.context.chat import Chat, Exchange, History, flat, joined
 from manyturn.context.reading import words_of
-from manyturn.context.speech import Speech, speech, vocabulary
+from manyturn.context.speech import Speech, content_words, speech
 from manyturn.context.strategy import rewriting
 from manyturn.core.interfaces import Model
-from manyturn.core.messages import Message
+
+MAX_EXCHANGES = 60
+_LEAST_EXCHANGES = 2  # After a single one, a message is most often about the reply.
+_LEAST_ENGLISH_WORDS = 3
+_ONE_BY_ONE = re.compile(r"\b(translat|classif|label|proofread)", re.IGNORECASE)
+_STANDS = re.compile(r"\?|```")
 
 
 def focus(inner: Model) -> Model:
-    """Join the messages that make up one request, and keep each reply that the user took up."""
+    """Gather the facts that the user gave over several turns, and drop the replies they ignored."""
 
     def rewrite(chat: Chat) -> History | None:
-        ignored = set(_ignored_replies(chat))
-        if not ignored:
+        now = speech(words_of(chat.request))
+        if now.points_far or _ONE_BY_ONE.search(words_of(chat.system)):
             return None
-        before: list[Message] = []
-        request: list[Message] = []
-        for index, exchange in enumerate(chat.past):
-            request += exchange.asked
-            if index not in ignored:
-                before += [joined(request, "\n")] if request else []
-                before += exchange.answered
-                request = []
-        return chat.rebuilt([*before, joined([*request, *chat.request], "\n")])
+        briefing = _briefing(chat, now)
+        if not briefing or len(kept := list(_taken_up(briefing, now))) == len(briefing):
+            return None
+        said = joined(
+            [*(each for exchange in briefing for each in exchange.asked), *chat.request], "\n"
+        )
+        return chat.rebuilt([*flat(chat.past[: -len(briefing)]), *flat(kept), said])
 
     return rewriting(inner, rewrite)
 
 
-def _ignored_replies(chat: Chat) -> Iterator[int]:
-    """The exchanges whose reply can go. In doubt it stays: that is how the chat was anyway."""
-    texts = [words_of(exchange.asked) for exchange in (*chat.past, chat.now)]
-    said = list(map(speech, texts))
-    if said[-1].points_far or not any(each.english for each in said):
-        return
-    known, asked = vocabulary(words_of(chat.system)), False
-    for index, exchange in enumerate(chat.past):
-        this, following = said[index], said[index + 1]
-        known |= vocabulary(texts[index])
-        asked |= this.asks
-        # A tool's results are facts, and its effects must not be repeated.
-        plain = len(exchange.answered) == 1 and exchange.reply and exchange.asked
-        if not _goes_on(this, following, asked=asked):
-            asked = False
-        elif plain:
-            new = (following.named | said[-1].named) - known
-            if not new or new.isdisjoint(vocabulary(words_of(exchange.answered))):
-                yield index
+def _briefing(chat: Chat, now: Speech) -> Sequence[Exchange]:
+    """The latest exchanges, if they are statements before a request or after a question."""
+    said: list[Speech] = []
+    for exchange in reversed(chat.past[-MAX_EXCHANGES:]):
+        if not _is_plain(exchange, chat):
+            break
+        said.insert(0, speech(words_of(exchange.asked)))
+        if said[0].asks:
+            break
+    if now.asks:
+        if said and said[0].asks and said.pop(0).orders:
+            return ()
+    elif not (now.tells and said and said[0].inquires):
+        return ()
+    english = now.english.union(*(each.english for each in said))
+    on_topic = any(now.words & each.words for each in said) or any(map(str.isdigit, now.opening))
+    if len(said) < _LEAST_EXCHANGES or len(english) < _LEAST_ENGLISH_WORDS:
+        return ()
+    about_the_user = now.asks and not now.english.isdisjoint({"i", "my"})
+    return chat.past[-len(said) :] if on_topic or about_the_user else ()
 
 
-def _goes_on(this: Speech, following: Speech, *, asked: bool) -> bool:
-    """Whether the following message adds to one request. A second question starts another."""
-    if following.points_near or following.points_far or (asked and following.asks):
-        return False
-    return following.tells or (this.tells and following.asks)
+def _is_plain(exchange: Exchange, chat: Chat) -> bool:
+    """One reply to the same person. A tool's results are facts, and its effects must not recur."""
+    names = {message.extra.get("name") for message in (*exchange.asked, *chat.request)}
+    return bool(exchange.asked and exchange.reply) and len(exchange.answered) == len(names) == 1
+
+
+def _taken_up(briefing: Sequence[Exchange], now: Speech) -> Iterator[Exchange]:
+    """The exchanges whose reply may matter. In doubt it stays, as it would have anyway."""
+    said = [speech(words_of(exchange.asked)) for exchange in briefing]
+    known = frozenset[str]()
+    for exchange, this, following in zip(briefing, said, [*said[1:], now], strict=True):
+        known |= this.words
+        reply = words_of(exchange.answered)
+        borrowed = (following.opening | following.named | now.named) - known
+        if (
+            following.points_near
+            or following.points_far
+            or not (following.tells or following.asks)
+            or _STANDS.search(reply)
+            or borrowed & content_words(reply)
+        ):
+            yield exchange

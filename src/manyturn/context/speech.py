@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from manyturn.context.search import terms
+
 _READ_CHARS = 2000
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[.!?][\"'”’])\s+|\n")
 
@@ -16,73 +18,100 @@ def _pattern(*alternatives: str) -> re.Pattern[str]:
     return re.compile("|".join(alternatives), re.IGNORECASE)
 
 
-_ENGLISH = _pattern(r"\b" + _words("the is are and of to with what my i has for how you it at"))
+_ENGLISH = _pattern(
+    r"\b" + _words("the is are and of to with what which my i has have for how you it at")
+)
 _LEAD_IN = _pattern(
     rf"^\W*(?:{_words('also and oh so now then next plus actually btw')}\W*)*"
     rf"(?:(?:\w+ly|{_words('in on at by to for after as')}[^,]{{0,40}}), )?"
 )
-_REQUEST_VERBS = (
-    "please what which who whose where when why how can could would will do does did is are should "
-    "act add analy[sz]e answer build calculate change check choose classify combine come compare "
-    "complete compose compute confirm consider continue convert correct count craft create define "
-    "describe design determine develop discuss draft draw edit elaborate estimate evaluate expand "
-    "explain extract find fix format generate give go help identify imagine implement improve "
-    "include invent let list make modify name offer outline pick plan prepare pretend print "
-    "produce propose prove provide put rank rate read recap recommend reformulate remind remove "
-    "rename repeat rephrase replace reply report respond restate return review revise rewrite say "
-    "send share shorten show simplify solve sort spell state suggest sum summari[sz]e take teach "
-    "tell translate try turn update use write"
+_QUESTION_WORDS = _words("what which who whose where when why how")
+_MAKING_VERBS = _words(
+    "act build code compose craft create design develop draft draw edit generate give imagine "
+    "implement invent make outline plan play prepare pretend produce propose quiz recommend "
+    "rewrite suggest teach tell translate write"
 )
-_REQUEST = _pattern(rf"^{_words(_REQUEST_VERBS)}(?!-)", r"\?\W*$", r"\bplease\b")
+_OTHER_VERBS = _words(
+    "please can could will would do does did is are should add analy[sz]e answer calculate change "
+    "check choose classify combine come compare complete compute confirm consider continue convert "
+    "correct count define describe determine discuss elaborate estimate evaluate expand explain "
+    "extract find fix format go help identify improve include let list modify name offer pick "
+    "print prove provide put rank rate read recap reformulate remind remove rename repeat rephrase "
+    "replace reply report respond restate return review revise say send share shorten show "
+    "simplify solve sort spell state sum summari[sz]e take try turn update use"
+)
+_POLITELY = r"(?:please |(?:can|could|would|will) you (?:please )?|help me )?"
+_MAKES = _pattern(
+    rf"^{_POLITELY}{_MAKING_VERBS}(?!-)",
+    r"^(?:i|we)(?: need| want| would like|['’]d like) "
+    + _words("an? you help ideas two three four five"),
+)
+_REQUEST = _pattern(rf"^(?:{_QUESTION_WORDS}|{_OTHER_VERBS})(?!-)", r"\?\W*$", r"\bplease\b")
+_QUESTION = _pattern(f"^{_QUESTION_WORDS}")
 _SUBJECTS = "i we he she they it there my our his her their the a an each every some"
-_FINITE_VERBS = "is are was were has have had will can must should"
 _STATEMENT = _pattern(
     rf"^{_words(_SUBJECTS)}\S*(?: \S+){{2}}",
-    rf"^(?:\S+ ){{1,5}}{_words(_FINITE_VERBS)}",
+    rf"^(?:\S+ ){{1,5}}{_words('is are was were has have had will can must should')}",
     r"^[a-z]+ [a-z]{2,}(?:s|ed) \S",
 )
 
-_REPLY_VERBS = (
-    "said say wrote write gave give made make told listed list named suggested suggest offered "
+_REPLY_VERBS = _words(
+    "said say wrote write gave give made make told listed named suggested suggest offered "
     "mentioned mention proposed recommended described provided invented came chose picked put "
     "used called meant mean showed created"
 )
 _POINTS_FAR = _pattern(
-    rf"\byou(?:['’]ve| have| had| just| first)* {_words(_REPLY_VERBS)}",
-    r"\b" + _words("yours? earlier above previous(ly)? aforementioned original(ly)?"),
-    r"\b(?:back to|before that|a (?:moment|while|minute) ago)\b",
+    rf"(?<!can )(?<!could )\byou(?:['’]ve| have| had| just| first)* {_REPLY_VERBS}",
+    r"\b" + _words("yours? earlier above previous(?:ly)? aforementioned"),
+    r"\b(?:back to|before that|the original|a (?:moment|while|minute) ago)\b",
 )
 _POINTS_NEAR = _pattern(
-    r"^\W*" + _words("yes yeah yep no nope ok(ay)? sure right but well hmm+ great good nice cool"),
+    r"^\W*"
+    + _words("yes yeah yep no nope ok(?:ay)? sure right but well hmm+ great good nice cool"),
+    r"(?<!can )(?<!could )\byou\b|(?<!\d )\bmore\b|\b(?:number|no\.|item|line) ?\d|#\d",
+    r"(?:n['’]t|not) (?:work|get|know)",
+    r"\b(?:i|we)(?:['’]ll| will)? (?:like|love|hate|take|go with)\b",
+    r"^(?:\S+ ){1,3}" + _words("so not do does did am is are have has will would can") + r"\W*$",
     r"\b"
     + _words(
-        "you it that this these those them ones? both either former latter such same "
+        "it that this these those them ones? both either former latter such same "
         "first second third fourth fifth last options? steps? versions? parts? points? "
-        "more less too again instead another others? else different still "
-        "shorter longer simpler better clearer thanks? wrong incorrect mistakes? "
-        r"\w*errors? \w*exceptions? bugs? fails? failed tried agree disagree understand meant "
-        "prefer rather guess sounds? looks? seems? "
-        "answers? responses? repl(y|ies) suggestions? results? outputs?"
+        "less too again instead another others? else different still already "
+        "shorter longer simpler better clearer thanks? wrong incorrect mistakes? confus(?:ed|ing) "
+        r"[a-z]{0,20}(?:error|exception)s? bugs? fails? failed crash(?:es|ed) tried "
+        "agree disagree understand prefer rather guess think sounds? looks? seems? "
+        "answers? responses? repl(?:y|ies) suggestions? results? outputs?"
     ),
-    r"^(?:\S+ ){1,3}" + _words("so not do does did am is are have has will would can") + r"\W*$",
-    r"\b(?:number|no\.|item|line) ?\d|#\d|(?:n['’]t|not) work",
+)
+_ASKS_ABOUT_IT = _pattern(
+    r"\b(?:it|them|these|those)\b|^\w+ (?:that|this)\b|\b(?:that|this)\W*$",
 )
 _NAMED = re.compile(r"(?<=[a-z,] )[A-Z]\w{2,}|\b\w+_\w+|(?<=\bthe )[a-z]{3,}")
-_WORD = re.compile(r"\w+")
+_EMPTY_WORDS = frozenset(
+    terms("m d ll re ve also just now then there all some want need get got go going like here our")
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Speech:
     """A message may do several of these, or as a fragment ("In French.") none."""
 
-    english: bool
     tells: bool
     """It opens with a statement."""
     asks: bool
+    inquires: bool
+    """It asks what, which, how and so on, and orders nothing."""
+    orders: bool
+    """It asks for something to be made, on which later statements are likely to be feedback."""
     points_near: bool
-    """Its opening may be about the reply just before it."""
+    """It may be about the reply just before it."""
     points_far: bool
     """It may be about any earlier reply."""
+    english: frozenset[str]
+    """The commonest English words that it uses."""
+    words: frozenset[str]
+    opening: frozenset[str]
+    """The words of its first sentence, if that is a statement."""
     named: frozenset[str]
     """Things that it takes to be known: names, identifiers, and nouns after "the"."""
 
@@ -93,20 +122,27 @@ def speech(text: str) -> Speech:
     return _speech(text if len(text) <= _READ_CHARS else f"{text[:half]}\n{text[-half:]}")
 
 
-def vocabulary(text: str) -> set[str]:
-    return set(_WORD.findall(text.casefold()))
+def content_words(text: str) -> frozenset[str]:
+    return frozenset(terms(text)) - _EMPTY_WORDS
 
 
 @lru_cache(maxsize=4096)
 def _speech(text: str) -> Speech:
     sentences = SENTENCE_END.split(text.strip())
     clauses = [_LEAD_IN.sub("", sentence, count=1) for sentence in sentences]
-    requests = [bool(_REQUEST.search(clause)) for clause in clauses]
+    requests = [each for each in clauses if _MAKES.search(each) or _REQUEST.search(each)]
+    tells = clauses[0] not in requests and bool(_STATEMENT.search(clauses[0]))
+    orders = any(map(_MAKES.search, requests))
+    about_it = bool(requests and _ASKS_ABOUT_IT.search(requests[0]))
     return Speech(
-        english=bool(_ENGLISH.search(text)),
-        tells=not requests[0] and bool(_STATEMENT.search(clauses[0])),
-        asks=any(requests),
-        points_near=bool(_POINTS_NEAR.search(sentences[0])),
+        tells=tells,
+        asks=bool(requests),
+        inquires=not orders and any(map(_QUESTION.search, requests)),
+        orders=orders,
+        points_near=about_it or bool(_POINTS_NEAR.search(sentences[0])),
         points_far=bool(_POINTS_FAR.search(text)),
-        named=frozenset(word.casefold() for word in _NAMED.findall(text)),
+        english=frozenset(word.casefold() for word in _ENGLISH.findall(text)),
+        words=content_words(text),
+        opening=content_words(sentences[0] * tells),
+        named=content_words(" ".join(_NAMED.findall(text))),
     )
