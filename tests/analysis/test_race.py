@@ -79,6 +79,22 @@ async def test_a_winner_that_is_clearly_worse_than_none_is_not_recommended():
     assert outcome.best == "none"
 
 
+async def test_a_strategy_that_fails_on_the_hard_tasks_does_not_win_by_it():
+    class Failing(SimulatedTrack):
+        async def play(self, stage, contexts, **shares):
+            results = await super().play(stage, contexts, **shares)
+            if "s0" in results:
+                baseline = results["none"].summaries
+                kept = {
+                    task: {0: Summary(repeats[0].score or None, "failed")}
+                    for task, repeats in baseline.items()
+                }
+                results["s0"] = ArmResult(ArmRecord(results["s0"].arm, kept))
+            return results
+
+    assert (await hold_race(["s0", "s1"], Failing(0, {"s1": 0.3}))).best == "s1"
+
+
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1))
 def test_the_front_holds_an_equal_or_better_for_every_point_and_rises_with_cost(pairs):
     names = pareto_front({str(index): {"task": pair} for index, pair in enumerate(pairs)})

@@ -79,7 +79,11 @@ def test_the_json_is_a_report_whose_first_contrast_confirms_the_best(tune):
 
 def test_a_model_that_loses_nothing_is_told_to_keep_none(tune):
     assert json.loads(tune("remembers", "--json").out)["best"] == "none"
-    assert tune("remembers").text.startswith("No strategy in the race beats none beyond noise")
+    assert tune("remembers").text.startswith("No gain over none was confirmed")
+
+
+def test_on_a_handful_of_tasks_it_says_that_it_cannot_tell(tune):
+    assert tune("forgets", "--limit", 4).text.startswith("These are too few tasks")
 
 
 def test_no_cluster_is_both_raced_and_used_to_confirm(tune):

@@ -124,6 +124,7 @@ async def test_inputs_to_be_handled_one_by_one_tools_and_other_speakers_are_left
     call = mt.Message("assistant", None, (ToolCall("a", "book", "{}"),))
     for changed in (
         (mt.Message("system", "Translate into French."), *messages),
+        (*chat("What is the mood of each text I send?", "Go on."), *messages),
         (*messages[:3], call, mt.Message("tool", "booked", tool_call_id="a"), *messages[3:]),
         (*messages[:-1], mt.Message("user", messages[-1].text, extra={"name": "bob"})),
     ):

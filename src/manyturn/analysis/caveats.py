@@ -8,7 +8,7 @@ from manyturn.analysis.contrasts import Contrast
 from manyturn.analysis.phrases import counted
 from manyturn.core.specs import spec_name
 
-_FEW_CLUSTERS = 20
+FEW_CLUSTERS = 20
 _CONCAT_FLOOR = 0.8
 _CONTROLS = ("style=neutral", "style=correction")
 
@@ -20,7 +20,7 @@ def caveats(
     named = list(zip(arms, labels, strict=True))
     for result, label in named:
         if len(result.scored) < result.planned:
-            yield _incomplete(result, label)
+            yield incomplete(result, label)
         if result.unscored:
             turns = sum(len(each.latencies_s) for each in result.unscored)
             yield (
@@ -55,14 +55,14 @@ def caveats(
         flags = " ".join(f"--protocol pushback:{control}" for control in lacking)
         yield f"A flip rate means little without its controls. Add: {flags}"
     units = min((result.estimate.clusters for result in arms if result.estimate), default=None)
-    if units is not None and units < _FEW_CLUSTERS:
+    if units is not None and units < FEW_CLUSTERS:
         yield (
             f"With {counted(units, 'independent task')}, intervals are rough. "
-            f"Use {_FEW_CLUSTERS} or more."
+            f"Use {FEW_CLUSTERS} or more."
         )
 
 
-def _incomplete(result: ArmResult, label: str) -> str:
+def incomplete(result: ArmResult, label: str) -> str:
     text = f"{label}: {len(result.scored):,} of {result.planned:,} scored."
     if result.not_run:
         text += f" {result.not_run:,} not run."

@@ -52,7 +52,7 @@ async def hold_race(field: Sequence[str], track: Track) -> Outcome:
     ranked, race = list(field), dict[str, ArmResult]()
 
     def place(context: str) -> tuple[bool, float, int]:
-        return is_idle(race[context], race[BASELINE]), -_mean(race[context]), field.index(context)
+        return is_idle(race[context], race[BASELINE]), -_mean(race, context), field.index(context)
 
     for rounds_left, size in zip(reversed(range(len(sizes))), sizes, strict=True):
         race |= await track.play(
@@ -96,10 +96,12 @@ def _halved(count: int) -> list[int]:
 
 
 def _near_top(contexts: Sequence[str], results: Mapping[str, ArmResult]) -> list[str]:
-    top = max(_mean(results[each]) for each in contexts)
-    return [each for each in contexts if round(top - _mean(results[each]), 9) <= CLOSE]
+    top = max(_mean(results, each) for each in contexts)
+    return [each for each in contexts if round(top - _mean(results, each), 9) <= CLOSE]
 
 
-def _mean(result: ArmResult) -> float:
-    """A strategy whose every episode failed comes last."""
-    return fmean(map(fmean, result.scores.values())) if result.scores else -1.0
+def _mean(results: Mapping[str, ArmResult], context: str) -> float:
+    """Where a strategy failed, the baseline's score stands in, as it would behind the proxy."""
+    scores = results[BASELINE].scores | results[context].scores
+    played = [fmean(scores[task]) for task in results[context].summaries if task in scores]
+    return fmean(played) if played else -1.0

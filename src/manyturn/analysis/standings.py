@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import fmean
 
 from manyturn.analysis.arms import ArmResult
-from manyturn.analysis.caveats import caveats
+from manyturn.analysis.caveats import FEW_CLUSTERS, caveats, incomplete
 from manyturn.analysis.contrasts import Contrast, contrast_arms
 from manyturn.analysis.page import Page, table
 from manyturn.analysis.phrases import MISSING, contrast_sentence, points, span
@@ -60,9 +60,10 @@ class Standings:
 
     @cached_property
     def caveats(self) -> list[str]:
-        decisive = [*self.outcome.confirm.values(), *filter(lambda arm: arm.errors, self.arms[2:])]
-        labels = [f"{each.arm.context} ({each.arm.settings['stage']})" for each in decisive]
-        return [*self._notes(), *caveats(decisive, labels, ())]
+        labels = [f"{each.arm.context} ({each.arm.settings['stage']})" for each in self.arms]
+        others = zip(self.arms[2:], labels[2:], strict=True)
+        failed = [incomplete(result, label) for result, label in others if result.errors]
+        return [*self._notes(), *caveats(self.arms[:2], labels[:2], ()), *failed]
 
     @cached_property
     def page(self) -> Page:
@@ -94,7 +95,9 @@ class Standings:
         winner, gain = self.outcome.winner, self.outcome.gain
         verdict = f"Use {winner}."
         if self.best == BASELINE:
-            verdict = "No strategy in the race beats none beyond noise, so keep none."
+            verdict = "No gain over none was confirmed beyond noise, so keep none."
+            if gain is None or len(gain.pairs) < FEW_CLUSTERS:
+                verdict = "These are too few tasks to confirm a gain, so keep none for now."
         elif _is_harmful(harm := self.harms.get(winner)) and harm:
             verdict = (
                 f"Use {winner}, unless your users refer to earlier replies: "
@@ -104,7 +107,7 @@ class Standings:
             return f"{verdict} No task that was to confirm {winner} was scored."
         if gain.delta <= 0:  # Nobody needs more tasks to settle a loss.
             gain = replace(gain, tasks_needed=None)
-        subject = f"On tasks that the race did not see, its winner, {winner},"
+        subject = f"On tasks that the race did not see, the race's winner, {winner},"
         return f"{verdict} {contrast_sentence(gain, subject, 'without it', 'with it')}"
 
     def _notes(self) -> Iterator[str]:

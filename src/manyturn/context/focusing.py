@@ -12,7 +12,11 @@ from manyturn.core.interfaces import Model
 MAX_EXCHANGES = 60
 _LEAST_EXCHANGES = 2  # After a single one, a message is most often about the reply.
 _LEAST_ENGLISH_WORDS = 3
-_ONE_BY_ONE = re.compile(r"\b(translat|classif|label|proofread)", re.IGNORECASE)
+_ONE_BY_ONE = re.compile(
+    r"\b(translat|classif|label|proofread|sentiment|how do you say"
+    r"|(each|every) (user )?(message|input|review|sentence|text)\b)",
+    re.IGNORECASE,
+)
 _STANDS = re.compile(r"\?|```")
 
 
@@ -21,10 +25,11 @@ def focus(inner: Model) -> Model:
 
     def rewrite(chat: Chat) -> History | None:
         now = speech(words_of(chat.request))
-        if now.points_far or _ONE_BY_ONE.search(words_of(chat.system)):
+        if now.points_far or not (briefing := _briefing(chat, now)):
             return None
-        briefing = _briefing(chat, now)
-        if not briefing or len(kept := list(_taken_up(briefing, now))) == len(briefing):
+        if _ONE_BY_ONE.search(words_of([*chat.system, chat.earlier[0]])):
+            return None
+        if len(kept := list(_taken_up(briefing, now))) == len(briefing):
             return None
         said = joined(
             [*(each for exchange in briefing for each in exchange.asked), *chat.request], "\n"
