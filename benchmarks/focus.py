@@ -1,4 +1,4 @@
-"""How often `focus` drops a reply, in public conversations.
+"""How often `focus` drops a reply, in public conversations and in those of chats.jsonl.
 
 python benchmarks/focus.py [--data FOLDER] [--show] [--json]
 
@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import json
 import sys
+from itertools import cycle
 from pathlib import Path
 
 import manyturn as mt
@@ -53,6 +54,14 @@ def conversations(data):
     yield "MTRAG-UN", messages
     runs = json.loads((data / "tau_bench/gpt-4o-airline.json").read_bytes())
     yield "tau-bench, airline", [list(map(mt.Message.from_dict, run["traj"])) for run in runs]
+    for kind in ("ordinary", "spread"):
+        records = lines(Path(__file__).with_name("chats.jsonl"))
+        yield f"Model-written, {kind}", [written(each) for each in records if each["kind"] == kind]
+
+
+def written(record):
+    system = [mt.Message("system", record["system"])] if "system" in record else []
+    return [*system, *map(mt.Message, cycle(["user", "assistant"]), record["turns"])]
 
 
 async def dropped(chats):
