@@ -18,6 +18,7 @@ from manyturn.core.calls import Options
 from manyturn.core.errors import FatalError, InputError, ModelError
 from manyturn.core.messages import Message
 from manyturn.models.local import hf
+from support.needs import SMALL_MODEL
 from support.tiny_models import generate, save_tiny_model
 
 HELLO = [Message("user", "Hello")]
@@ -214,3 +215,25 @@ except KeyboardInterrupt:
         assert (process.communicate(timeout=30)[1], process.returncode) == ("", 130)
     finally:
         process.kill()
+
+
+@pytest.mark.real_model
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_closing_gives_the_memory_of_the_weights_back():
+    code = """
+import asyncio, sys, manyturn as mt
+
+def pages():
+    return int(open("/proc/self/statm").read().split()[1])
+
+async def main():
+    for _ in range(2):
+        model = mt.load_model(f"hf:{sys.argv[1]}")
+        await model.reply([mt.Message("user", "Hi")], mt.Options(max_tokens=1))
+        loaded = pages()
+        await model.close()
+    print(pages() / loaded)
+
+asyncio.run(main())
+"""
+    assert float(python(code, SMALL_MODEL).communicate()[0]) < 0.6

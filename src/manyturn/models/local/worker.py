@@ -1,6 +1,9 @@
 """The thread that owns a model. It belongs to no event loop."""
 
+import ctypes
+import gc
 import os
+import sys
 import threading
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -67,6 +70,7 @@ class Worker:
             self._in_torch = True
             if not self._refusal:
                 self._serve()
+                _give_memory_back()
         except Exception as error:
             cause = describe(error).partition("\n")[0].rstrip(".")
             self._refuse(
@@ -94,3 +98,12 @@ class Worker:
                         engine.waiting.append(prepare(request))
                     except Exception as error:
                         request.end(error)
+
+
+def _give_memory_back() -> None:
+    """Or a program that loads and closes models in turn would grow by one model each time."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # glibc keeps what a thread has freed.
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
