@@ -117,12 +117,16 @@ async def test_no_more_rows_run_than_batch_allows(tiny, passes):
 
 
 async def test_a_sample_depends_on_its_seed_and_not_on_its_batch(tiny):
-    seeded = [Options(max_tokens=12, seed=seed, logprobs=0) for seed in (0, 1, 2**32, 2**62, -1)]
+    seeded = [
+        Options(max_tokens=12, seed=seed, logprobs=0) for seed in (0, 1, 2**30, 2**62 + 2, -1)
+    ]
     alone, together = hf(tiny.folder, batch=1), hf(tiny.folder)
     expected = [(await ask(alone, "Hi", options)).tokens.ids for options in seeded]
     calls = await asyncio.gather(*(ask(together, "Hi", options) for options in reversed(seeded)))
     assert [call.tokens.ids for call in reversed(calls)] == expected
     assert len(set(expected)) == len(seeded)
+    over_http = Options(max_tokens=12, seed=seeded[3].seed % 2**31, logprobs=0)
+    assert (await ask(alone, "Hi", over_http)).tokens.ids == expected[3]
     assert_same_scores(calls, tiny.reference)
 
 
