@@ -1,10 +1,10 @@
 """A history as strategies see it, and the way back to one that every server accepts."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from manyturn.core.messages import Message
@@ -16,8 +16,7 @@ _SYSTEM_ROLES = ("system", "developer")
 _RESULT_ROLES = ("tool", "function")
 
 
-@dataclass(frozen=True, slots=True)
-class Exchange:
+class Exchange(Struct, frozen=True):
     """What the user asked, and all that followed. A greeting has no `asked`."""
 
     asked: History
@@ -35,8 +34,10 @@ class Exchange:
     @property
     def reply(self) -> Message | None:
         """The assistant's last word, unless that was a tool call."""
-        replies = [message for message in self.answered if message.role == "assistant"]
-        return replies[-1] if replies and not replies[-1].tool_calls else None
+        for message in reversed(self.answered):
+            if message.role == "assistant":
+                return None if message.tool_calls else message
+        return None
 
     def pieces(self) -> list[History]:
         """The request, then each assistant message with its results. None may be cut in two."""
@@ -56,22 +57,26 @@ class Chat:
     """
 
     def __init__(self, messages: Sequence[Message]) -> None:
-        starts, end, previous = [], len(messages), ""
+        past: list[Exchange] = []
+        asked: list[Message] = []
+        answered: list[Message] = []
+        end, previous = len(messages), ""
         for index, message in enumerate(messages):
-            if message.role == "user" and previous not in _RESULT_ROLES:
-                starts += [index] * (previous != "user")
-                end, previous = index + 1, "user"
-            elif message.role not in ("user", *_SYSTEM_ROLES):
-                previous = message.role
+            role = message.role
+            if role == "user" and previous not in _RESULT_ROLES:
+                if answered:
+                    past.append(Exchange(tuple(asked), tuple(answered)))
+                    asked, answered = [], []
+                asked.append(message)
+                end, previous = index + 1, role
+            elif role not in _SYSTEM_ROLES:
+                answered.append(message)
+                previous = previous if role == "user" else role
         self._messages = tuple(messages)
-        self.system = tuple(each for each in messages[:end] if each.role in _SYSTEM_ROLES)
-        exchanges = [
-            _exchange(messages[start:stop])
-            for start, stop in zip([0, *starts], [*starts, end], strict=True)
-        ]
-        self.request = exchanges.pop().asked if starts else ()
-        self.past = tuple(exchange for exchange in exchanges if exchange.messages)
-        self.loop = tuple(messages[end:])
+        self.system = tuple([each for each in messages[:end] if each.role in _SYSTEM_ROLES])
+        self.request = tuple(asked)
+        self.past = (Exchange((), tuple(answered)),) if answered and not asked else tuple(past)
+        self.loop = self._messages[end:]
 
     @property
     def now(self) -> Exchange:
@@ -80,7 +85,7 @@ class Chat:
     @cached_property
     def earlier(self) -> History:
         """The user's messages before the newest request."""
-        return tuple(message for exchange in self.past for message in exchange.said)
+        return tuple([message for exchange in self.past for message in exchange.said])
 
     def pieces(self) -> list[History]:
         return [piece for exchange in (*self.past, self.now) for piece in exchange.pieces()]
@@ -105,18 +110,12 @@ class Chat:
         return (*self.system, *messages, *(self.loop if loop is None else loop))
 
 
-def _exchange(messages: Sequence[Message]) -> Exchange:
-    spoken = tuple(message for message in messages if message.role not in _SYSTEM_ROLES)
-    count = next((i for i, message in enumerate(spoken) if message.role != "user"), len(spoken))
-    return Exchange(spoken[:count], spoken[count:])
-
-
 def flat(exchanges: Iterable[Exchange]) -> History:
-    return tuple(message for exchange in exchanges for message in exchange.messages)
+    return tuple([message for exchange in exchanges for message in exchange.messages])
 
 
 def by_user(messages: Iterable[Message]) -> History:
-    return tuple(message for message in messages if message.role == "user")
+    return tuple([message for message in messages if message.role == "user"])
 
 
 def is_result(message: Message) -> bool:

@@ -63,8 +63,9 @@ def _briefing(chat: Chat, now: Speech) -> Sequence[Exchange]:
 
 def _is_plain(exchange: Exchange, chat: Chat) -> bool:
     """One reply to the same person. A tool's results are facts, and its effects must not recur."""
-    names = {message.extra.get("name") for message in (*exchange.asked, *chat.request)}
-    return bool(exchange.asked and exchange.reply) and len(exchange.answered) == len(names) == 1
+    if not exchange.asked or len(exchange.answered) != 1 or not exchange.reply:
+        return False
+    return len({message.extra.get("name") for message in exchange.asked + chat.request}) == 1
 
 
 def _taken_up(briefing: Sequence[Exchange], now: Speech) -> Iterator[Exchange]:

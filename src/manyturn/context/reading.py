@@ -12,7 +12,7 @@ _TOKENS_PER_ATTACHMENT = 500
 
 def words_of(messages: Iterable[Message]) -> str:
     """What the messages say, a line each."""
-    return "\n".join(message.text for message in messages if message.text)
+    return "\n".join([text for message in messages if (text := message.text)])
 
 
 def transcript(messages: Iterable[Message]) -> str:

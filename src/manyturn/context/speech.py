@@ -1,13 +1,15 @@
 """What a user's message does, by rules for English: tell, ask, or point at a reply."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from manyturn.context.search import terms
 
 _READ_CHARS = 2000
-SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[.!?][\"'”’])\s+|\n")
+_AS_ASCII = str.maketrans("İıſ", "iis")  # Other cases of these letters, which `lower` misses.
+SENTENCE_END = re.compile(r"\s(?:(?<=[.!?]\s)\s*|(?<=[.!?][\"'”’]\s)\s*|(?<=\n))")
 
 
 def _words(words: str) -> str:
@@ -15,7 +17,17 @@ def _words(words: str) -> str:
 
 
 def _pattern(*alternatives: str) -> re.Pattern[str]:
-    return re.compile("|".join(alternatives), re.IGNORECASE)
+    """For text in lower case: `re.IGNORECASE` makes a long list of words several times slower.
+
+    So that few are tried at each position, those that begin with one anchor share it.
+    """
+    anchors = ("^", r"\b")
+    groups = [
+        f"{anchor}(?:{'|'.join(rests)})"
+        for anchor in anchors
+        if (rests := [each[len(anchor) :] for each in alternatives if each.startswith(anchor)])
+    ]
+    return re.compile("|".join(groups + [a for a in alternatives if not a.startswith(anchors)]))
 
 
 _ENGLISH = _pattern(
@@ -61,15 +73,18 @@ _REPLY_VERBS = _words(
     "used called meant mean showed created"
 )
 _POINTS_FAR = _pattern(
-    rf"(?<!can )(?<!could )\byou(?:['’]ve| have| had| just| first)* {_REPLY_VERBS}",
+    rf"\b(?<!can )(?<!could )you(?:['’]ve| have| had| just| first)* {_REPLY_VERBS}",
     r"\b" + _words("yours? earlier above previous(?:ly)? aforementioned"),
     r"\b(?:back to|before that|the original|a (?:moment|while|minute) ago)\b",
 )
 _POINTS_NEAR = _pattern(
     r"^\W*"
     + _words("yes yeah yep no nope ok(?:ay)? sure right but well hmm+ great good nice cool"),
-    r"(?<!can )(?<!could )\byou\b|(?<!\d )\bmore\b|\b(?:number|no\.|item|line) ?\d|#\d",
-    r"(?:n['’]t|not) (?:work|get|know)",
+    r"\b(?<!can )(?<!could )you\b",
+    r"\b(?<!\d )more\b",
+    r"\b(?:number|no\.|item|line) ?\d",
+    r"#\d",
+    r"n(?:['’]t|ot) (?:work|get|know)",
     r"\b(?:i|we)(?:['’]ll| will)? (?:like|love|hate|take|go with)\b",
     r"^(?:\S+ ){1,3}" + _words("so not do does did am is are have has will would can") + r"\W*$",
     r"\b"
@@ -84,16 +99,15 @@ _POINTS_NEAR = _pattern(
     ),
 )
 _ASKS_ABOUT_IT = _pattern(
-    r"\b(?:it|them|these|those)\b|^\w+ (?:that|this)\b|\b(?:that|this)\W*$",
+    r"\b(?:it|them|these|those)\b", r"^\w+ (?:that|this)\b", r"\b(?:that|this)\W*$"
 )
-_NAMED = re.compile(r"(?<=[a-z,] )[A-Z]\w{2,}|\b\w+_\w+|(?<=\bthe )[a-z]{3,}")
+_NAMED = re.compile(r"\b(?:(?<=[a-z,] )[A-Z]\w{2,}|\w+_\w+|(?<=\bthe )[a-z]{3,})")
 _EMPTY_WORDS = frozenset(
     terms("m d ll re ve also just now then there all some want need get got go going like here our")
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Speech:
+class Speech(Struct, frozen=True, gc=False):
     """A message may do several of these, or as a fragment ("In French.") none."""
 
     tells: bool
@@ -126,23 +140,31 @@ def content_words(text: str) -> frozenset[str]:
     return frozenset(terms(text)) - _EMPTY_WORDS
 
 
+def _without_lead_in(sentence: str) -> str:
+    found = _LEAD_IN.match(sentence)
+    return sentence[found.end() :] if found else sentence
+
+
 @lru_cache(maxsize=4096)
 def _speech(text: str) -> Speech:
-    sentences = SENTENCE_END.split(text.strip())
-    clauses = [_LEAD_IN.sub("", sentence, count=1) for sentence in sentences]
-    requests = [each for each in clauses if _MAKES.search(each) or _REQUEST.search(each)]
-    tells = clauses[0] not in requests and bool(_STATEMENT.search(clauses[0]))
-    orders = any(map(_MAKES.search, requests))
+    lower = (text if text.isascii() else text.translate(_AS_ASCII)).lower()
+    sentences = SENTENCE_END.split(lower.strip())
+    clauses = list(map(_without_lead_in, sentences))
+    requests = [each for each in clauses if _MAKES.match(each) or _REQUEST.search(each)]
+    tells = clauses[0] not in requests and bool(_STATEMENT.match(clauses[0]))
+    orders = any(map(_MAKES.match, requests))
     about_it = bool(requests and _ASKS_ABOUT_IT.search(requests[0]))
+    words = content_words(text)
+    opening = words if len(sentences) == 1 else content_words(SENTENCE_END.split(text.strip())[0])
     return Speech(
         tells=tells,
         asks=bool(requests),
-        inquires=not orders and any(map(_QUESTION.search, requests)),
+        inquires=not orders and any(map(_QUESTION.match, requests)),
         orders=orders,
         points_near=about_it or bool(_POINTS_NEAR.search(sentences[0])),
-        points_far=bool(_POINTS_FAR.search(text)),
-        english=frozenset(word.casefold() for word in _ENGLISH.findall(text)),
-        words=content_words(text),
-        opening=content_words(sentences[0] * tells),
+        points_far=bool(_POINTS_FAR.search(lower)),
+        english=frozenset([text[m.start() : m.end()].casefold() for m in _ENGLISH.finditer(lower)]),
+        words=words,
+        opening=opening if tells else frozenset(),
         named=content_words(" ".join(_NAMED.findall(text))),
     )

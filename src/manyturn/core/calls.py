@@ -34,11 +34,10 @@ class Options(Struct, frozen=True, kw_only=True):
 
     def request(self) -> dict[str, Json]:
         """The settings that were given and that can change the reply."""
-        given = ((name, getattr(self, name)) for name in _REQUEST_FIELDS)
         return {
             name: list(value) if isinstance(value, tuple) else value
-            for name, value in given
-            if value not in (None, (), {})
+            for name in _REQUEST_FIELDS
+            if (value := getattr(self, name)) is not None and value not in ((), {})
         }
 
 

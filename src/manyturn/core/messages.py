@@ -69,6 +69,10 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
     @classmethod
     def from_dict(cls, data: Mapping[str, Json]) -> Self:
         """Read an OpenAI-style message."""
+        if type(data) is dict and len(data) == 2:  # Most are plain text, and histories are long.
+            role, content = data.get("role"), data.get("content")
+            if type(role) is str and type(content) is str:
+                return cls(role, content)
         try:
             known = msgspec.convert(data, _KnownFields)
             tool_calls = tuple(map(ToolCall.from_dict, known.tool_calls or ()))
