@@ -1,5 +1,6 @@
 """The command line. Commands import the library when they run, so that `--help` is quick."""
 
+import gc
 import logging
 import os
 import sys
@@ -81,4 +82,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    # Calls in flight and a report's rows are many and form few cycles, so look for those seldom.
+    gc.set_threshold(50_000)
+    status = run(sys.argv[1:])
+    gc.freeze()  # Or the interpreter searches all that was imported once more as it exits.
+    sys.exit(status)

@@ -69,8 +69,12 @@ def play_and_report(*arguments: Any, out: Path, as_json: bool = False, **setting
     """Evaluate, then print the report however the run ended."""
     from manyturn import api
     from manyturn.analysis.report import analyse
+    from manyturn.cli.loop import run_loop
 
-    _, stopped = until_stopped(lambda: api.evaluate(*arguments, out=out, **settings))
+    work = api.aevaluate(*arguments, out=out, **settings)
+    # A trusted task file may name code, as a spec does.
+    specs = [*arguments, *settings.values(), "py:" if settings.get("trust") else ""]
+    _, stopped = until_stopped(lambda: run_loop(work, specs))
     try:
         if stopped and not out.exists():
             return Exit.INCOMPLETE

@@ -35,8 +35,7 @@ def serve(
         redact: Keep e-mail addresses, phone and card numbers and keys out of the recording.
         redact_pattern: A regular expression to redact as well. Implies --redact. Repeatable.
     """
-    import asyncio
-
+    from manyturn.cli.loop import run_loop
     from manyturn.context import DEFAULT
     from manyturn.core.text import printable
     from manyturn.serve.recorder import Recording
@@ -62,6 +61,6 @@ def serve(
     starting = listening(
         model, context, host=host, port=port, allow_no_key=allow_no_key, recording=recording
     )
-    if cut_off := asyncio.run(serve_until_signal(starting, on_start, on_stop)):
+    if cut_off := run_loop(serve_until_signal(starting, on_start, on_stop), [model, context]):
         notify(f"Stopped, cutting off the requests in flight ({cut_off:,}).")
     return Exit.INCOMPLETE if cut_off else Exit.DONE
