@@ -65,7 +65,7 @@ async def exchange(answer, messages=HI, pieces=None, **options):
 
     with chat_server(lambda _: answer) as server:
         options = Options(**options, on_piece=None if pieces is None else keep)
-        reply = await anthropic(f"m@{server.url}").reply(messages, options)
+        reply = await anthropic(f"m@{server.url}", cache_marks=False).reply(messages, options)
     return reply, server.requests[-1]
 
 

@@ -49,6 +49,8 @@ class Answer:
         chunks = []
         while chunk := await self._next_chunk():
             chunks.append(chunk)
+            if self._content.at_eof():
+                break
         return b"".join(chunks)
 
     async def events(self) -> AsyncGenerator[bytes, None]:

@@ -22,6 +22,9 @@ _encode = msgspec.json.Encoder().encode
 class HttpModel:
     """`prices` are dollars for a million prompt tokens and for a million completion tokens."""
 
+    answers_in_bursts = True
+    """Many replies arrive at once, and none blocks the loop, so a run saves them together."""
+
     def __init__(
         self,
         name: str,
@@ -29,6 +32,8 @@ class HttpModel:
         transport: Transport,
         extra: dict[str, Json],
         prices: tuple[float, float] | None,
+        *,
+        cache_marks: bool = False,
     ) -> None:
         self.name = name
         self.wire = wire
@@ -38,7 +43,7 @@ class HttpModel:
         ).decode()
         self.extra = extra
         self._prices = prices
-        self._refusals = Refusals(name, extra)
+        self._refusals = Refusals(name, extra, cache_marks=cache_marks)
 
     def __repr__(self) -> str:
         return f"HttpModel({self.name!r} at {self.transport.endpoint.url})"
@@ -50,7 +55,8 @@ class HttpModel:
         extra = self.extra | self.wire.fields(options.extra)
         body = {"model": self.name} | self.wire.request(messages, replace(options, extra=extra))
         reader = Reader(self.wire, options)
-        sent = self._refusals.avoid(body) | extra
+        may_mark = "cache_control" not in extra
+        sent = self._refusals.avoid(body, may_mark=may_mark) | extra
         while True:
             try:
                 if retry:
@@ -63,10 +69,11 @@ class HttpModel:
                     raise
                 self._refusals.learn(sent, error.reason, required=extra)
                 # Compared with what this call sent, since another may have learnt it first.
-                refused, sent = sent, self._refusals.avoid(body) | extra
+                refused, sent = sent, self._refusals.avoid(body, may_mark=may_mark) | extra
                 if sent == refused:
                     raise
-        parsed = parsed._replace(message=reader.with_prefill(parsed.message))
+        if options.prefill:
+            parsed = parsed._replace(message=reader.with_prefill(parsed.message))
         return self.reply_of(messages, options, parsed, reader.latency_s)
 
     def reply_of(
@@ -115,8 +122,6 @@ class Reader:
         return self._committed
 
     def with_prefill(self, message: Message) -> Message:
-        if not self._prefill:
-            return message
         return replace(message, content=self._prefill + message.text.removeprefix(self._gap))
 
     async def read(self, answer: Answer) -> Parsed:
@@ -163,7 +168,7 @@ class Reader:
 
 def _with_call_ids(message: Message, history: Sequence[Message]) -> Message:
     """Name the calls that came without an id. Nine letters or digits suit every server."""
-    if all(call.id for call in message.tool_calls):
+    if not message.tool_calls or all(call.id for call in message.tool_calls):
         return message
     calls = (
         call if call.id else replace(call, id=digest(len(history), index, call)[:9])

@@ -169,6 +169,9 @@ def _append(items: list[Json], item: Json) -> None:
 
 def write_message(message: Message) -> dict[str, Json]:
     """A message in a form that every server takes."""
+    role, content = message.role, message.content
+    if type(content) is str and role != "developer" and message == Message(role, content):
+        return {"role": role, "content": content}  # As most are, and each is sent at every turn.
     data = message.to_dict()
     data.pop(BLOCKS_FIELD, None)
     if message.role == "developer":

@@ -44,6 +44,7 @@ def _factory(provider: _Provider, summary: str) -> Callable[..., Model]:
         price_in: Price | None = None,
         price_out: Price | None = None,
         extra: str | None = None,
+        cache_marks: bool = True,
     ) -> Model:
         from manyturn.models.http.model import HttpModel
         from manyturn.models.http.transport import Transport
@@ -59,6 +60,7 @@ def _factory(provider: _Provider, summary: str) -> Callable[..., Model]:
             Transport(endpoint, timeout_s=timeout_s, retries=retries),
             provider.extra | _parse_extra(extra),
             None if price_in is None or price_out is None else (price_in, price_out),
+            cache_marks=cache_marks and provider.wire == "anthropic",
         )
 
     load.__name__ = load.__qualname__ = provider.name

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from manyturn.core.errors import FatalError
 from manyturn.core.messages import Json
+from manyturn.models.http.cache_marks import with_cache_marks
 from manyturn.models.http.wire import EMPTY_TEXT
 
 _UNSUPPORTED = re.compile(
@@ -25,16 +26,19 @@ _VOID_THINKING = re.compile(r"(?=.*thinking)(?=.*(signature|bound|binding|modifi
 class Refusals:
     """What one server has refused so far. Every request carries the `spec_fields`."""
 
-    def __init__(self, model: str, spec_fields: Collection[str]) -> None:
+    def __init__(
+        self, model: str, spec_fields: Collection[str], *, cache_marks: bool = False
+    ) -> None:
         self._model = model
         self._spec_fields = spec_fields
         self._fields: set[str] = set()
         self._message_fields: set[str] = set()
         self._needs_text = False
         self._voids_thinking = False
+        self._takes_cache_marks = cache_marks
 
-    def avoid(self, body: dict[str, Json]) -> dict[str, Json]:
-        """The request without what is known to be refused."""
+    def avoid(self, body: dict[str, Json], *, may_mark: bool = True) -> dict[str, Json]:
+        """The request without what is known to be refused, and with cache marks if they are not."""
         if self._fields:
             if "max_tokens" in self._fields and "max_tokens" in body:
                 body = {"max_completion_tokens": body["max_tokens"]} | body
@@ -46,10 +50,13 @@ class Refusals:
             messages = [m | {"content": EMPTY_TEXT} if _is_empty(m) else m for m in messages]
         if self._voids_thinking:
             messages = _without_finished_thinking(messages)
-        return body | {"messages": messages}
+        body = body | {"messages": messages}
+        return with_cache_marks(body) if self._takes_cache_marks and may_mark else body
 
     def learn(self, sent: dict[str, Json], reason: str, required: Collection[str]) -> None:
         """Note what of `sent` the server's `reason` objects to. `required` fields must stay."""
+        if "cache_control" in reason:
+            self._takes_cache_marks = False
         if _UNSUPPORTED.search(reason):
             self._learn_field(sent, reason, required)
         if _EMPTY.search(reason) and any(map(_is_empty, sent["messages"])):
