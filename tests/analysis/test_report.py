@@ -62,6 +62,7 @@ def test_the_json_has_the_promised_shape_and_agrees_with_the_episodes(tmp_path):
         "pass_hat_k": {str(k): stats.pass_hat_k(sharded, k) for k in range(1, 5)},
         "prompt_tokens": 120 * 90,
         "completion_tokens": 120 * 15,
+        "cached_tokens": 0,
         "cost_usd": None,
         "latency_s": {"p50": 0, "p95": 0},
         "metrics": {},

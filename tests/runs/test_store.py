@@ -142,10 +142,10 @@ def test_damage_inside_a_record_is_named(tmp_path, statement):
 def test_a_full_disk_stops_the_run_and_keeps_what_was_saved(tmp_path):
     with open_store(tmp_path / "r.db") as store:
         small, large = (mt.Reply(mt.Message("assistant", "x" * size)) for size in (1, 10**6))
-        store.save_reply("small", small)
+        store.save_replies({"small": small})
         store._connection.execute("PRAGMA max_page_count = 50")
         with pytest.raises(mt.FatalError, match="disk space"):
-            store.save_reply("large", large)
+            store.save_replies({"large": large})
         store._connection.execute("PRAGMA max_page_count = 5000")
-        store.save_reply("large", large)
+        store.save_replies({"large": large})
         assert (store.find_reply("small"), store.find_reply("large")) == (small, large)

@@ -77,6 +77,7 @@ class ArmResult:
             "pass_hat_k": {str(k): stats.pass_hat_k(scores, k) for k in ks},
             "prompt_tokens": self._total(each.prompt_tokens for each in self.ran),
             "completion_tokens": self._total(each.completion_tokens for each in self.ran),
+            "cached_tokens": self._total(each.cached_tokens for each in self.ran),
             "cost_usd": self._total(each.cost_usd for each in self.ran),
             "latency_s": {"p50": p50, "p95": p95},
             "metrics": self._metrics(),

@@ -56,6 +56,7 @@ def tables(
                 f"{arm['truncated_replies']:.0%}" if arm["truncated_replies"] else MISSING
             ),
             "tokens": _tokens,
+            "cached": _cached,
             "cost": lambda arm: MISSING if arm["cost_usd"] is None else f"${arm['cost_usd']:,.4f}",
         },
     )
@@ -142,6 +143,12 @@ def _only_recorded(arm: Figures) -> bool:
 def _scored(arm: Figures) -> str:
     lacking = arm["errors"] + arm["not_run"]
     return f"{arm['episodes']:,}" + (f" of {arm['episodes'] + lacking:,}" if lacking else "")
+
+
+def _cached(arm: Figures) -> str:
+    if not (arm["cached_tokens"] and arm["prompt_tokens"]):
+        return MISSING
+    return f"{arm['cached_tokens'] / arm['prompt_tokens']:.0%}"
 
 
 def _tokens(arm: Figures) -> str:

@@ -3,7 +3,9 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from hashlib import blake2b
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
@@ -29,10 +31,12 @@ encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 def history_digests(messages: Sequence[Message]) -> list[str]:
     """A hash of each prefix of the messages, from the empty one to the whole."""
-    digests = [""]
-    for message in messages:
-        digests.append(blake2b((digests[-1] + message.digest).encode(), digest_size=16).hexdigest())
-    return digests
+    return list(accumulate([message.digest for message in messages], _extended, initial=""))
+
+
+@lru_cache(maxsize=2**14)  # Each turn of a conversation hashes the earlier ones again.
+def _extended(history: str, message: str) -> str:
+    return blake2b((history + message).encode(), digest_size=16).hexdigest()
 
 
 class Packer:
@@ -112,7 +116,11 @@ class Packer:
     def _history(self, messages: Sequence[Message]) -> str:
         if len(self._written) > _REMEMBERED_HISTORIES:
             self.forget()
-        digests = [key and self._prefix + key for key in history_digests(messages)]
+        if not messages:
+            return ""
+        digests = history_digests(messages)
+        if self._prefix:
+            digests = [key and self._prefix + key for key in digests]
         for index in reversed(range(len(messages))):
             if digests[index + 1] in self._written:
                 break

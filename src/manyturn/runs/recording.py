@@ -19,7 +19,9 @@ class Recorder:
     def __init__(self, store: Store, budget: Budget) -> None:
         self.store = store
         self._budget = budget
-        self._in_flight: dict[str, asyncio.Event] = {}
+        self._in_flight: dict[str, asyncio.Event | None] = {}
+        """The event is made by the first episode that has to wait."""
+        self._unsaved: dict[str, Reply] = {}
 
     def wrap(self, model: Model, version: str, arm_id: str) -> Model:
         """Record a model. `version` is a hash of all that decides its replies."""
@@ -31,7 +33,8 @@ class Recorder:
     async def stored(self, key: str) -> Reply | None:
         """The reply under this key, waiting for it if another episode has just asked."""
         while key in self._in_flight:
-            await self._in_flight[key].wait()
+            settled = self._in_flight[key] = self._in_flight[key] or asyncio.Event()
+            await settled.wait()
         return self.store.find_reply(key)
 
     async def fresh(
@@ -39,17 +42,33 @@ class Recorder:
     ) -> Reply:
         """Ask the model, and save its reply."""
         self._budget.check()
-        settled = self._in_flight[key] = asyncio.Event()
+        self._in_flight[key] = None
         try:
             reply = await model.reply(messages, options)
             if not reply.calls:
                 reply = Reply.of_call(messages, options, reply.message, trace=reply.trace)
             self._budget.charge(reply.calls)
-            self.store.save_reply(key, reply)
+            if getattr(model, "answers_in_bursts", False):
+                await self._save_with_others(key, reply)
+            else:
+                self.store.save_replies({key: reply})
             return reply
         finally:
-            del self._in_flight[key]
-            settled.set()
+            if settled := self._in_flight.pop(key):
+                settled.set()
+
+    async def _save_with_others(self, key: str, reply: Reply) -> None:
+        """Replies that one pass of the event loop finds share a commit, and none goes on before."""
+        self._unsaved[key] = reply
+        try:
+            await asyncio.sleep(0)
+        finally:  # A reply is paid for, so it is saved even if the run has just been cancelled.
+            if key in self._unsaved:
+                try:
+                    self.store.save_replies(self._unsaved)
+                    self._unsaved.clear()
+                except Exception:  # Each then tries alone, so that only the one at fault fails.
+                    self.store.save_replies({key: self._unsaved.pop(key)})
 
 
 class _Recorded:

@@ -31,6 +31,9 @@ class Slot(NamedTuple):
 def open_store(path: Path) -> Iterator["Store"]:
     """Open or create a run, as its only writer."""
     with database.writing(path) as connection:
+        # Hashes are keys, so each call touches pages all over the file.
+        connection.execute("PRAGMA cache_size = -16000")
+        connection.execute("PRAGMA wal_autocheckpoint = 8000")
         yield Store(connection, path)
 
 
@@ -97,14 +100,18 @@ class Store:
             return set(map(Slot._make, sql.execute(done)))
 
     def find_reply(self, key: str) -> Reply | None:
-        with self._transaction() as sql:
+        sql = self._connection
+        try:
             row = sql.execute("SELECT body FROM replies WHERE key = ?", (key,)).fetchone()
             return None if row is None else Unpacker(sql).reply(row[0])
+        except sqlite3.DatabaseError as error:
+            raise self._fatal(error) from error
 
-    def save_reply(self, key: str, reply: Reply) -> None:
+    def save_replies(self, replies: Mapping[str, Reply]) -> None:
+        """Save all of them, by key, or none."""
         with self._transaction() as sql:
-            body = self._packer.reply(reply)
-            sql.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, body))
+            rows = [(key, self._packer.reply(reply)) for key, reply in replies.items()]
+            sql.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
 
     def save_episode(self, slot: Slot, episode: Episode, summary: Summary) -> None:
         with self._transaction() as sql:
@@ -130,11 +137,14 @@ class Store:
                 yield self._connection
         except sqlite3.DatabaseError as error:
             self._packer.forget()
-            # Fatal, or `rollout` would take it for the failure of one episode.
-            raise FatalError(str(database.explain(error, self._path))) from error
+            raise self._fatal(error) from error
         except BaseException:
             self._packer.forget()
             raise
+
+    def _fatal(self, error: sqlite3.DatabaseError) -> FatalError:
+        """Fatal, or `rollout` would take it for the failure of one episode."""
+        return FatalError(str(database.explain(error, self._path)))
 
 
 def _names(arm: Arm) -> tuple[object, ...]:

@@ -27,6 +27,8 @@ class Summary(Struct, frozen=True, omit_defaults=True, gc=False):
     prompt_cut: bool = False
     unscored: bool = False
     """Whether it lacks a score without having failed."""
+    cached_tokens: int | None = None
+    """The share of the prompt tokens that a prefix cache held."""
 
 
 def summarise(episode: Episode) -> Summary:
@@ -41,6 +43,7 @@ def summarise(episode: Episode) -> Summary:
         metrics=episode.score.metrics if episode.score else {},
         prompt_tokens=sum(usage.prompt_tokens for usage in usages) if counted else None,
         completion_tokens=sum(usage.completion_tokens for usage in usages) if counted else None,
+        cached_tokens=sum(usage.cached_tokens for usage in usages) if counted else None,
         cost_usd=sum(costs) if len(costs) == len(calls) else None,
         latencies_s=tuple(
             sum(call.latency_s for call in turn.calls if call.purpose in ("policy", "helper"))
@@ -60,6 +63,7 @@ def joined(earlier: Summary, later: Summary) -> Summary:
         later,
         prompt_tokens=_sum(earlier.prompt_tokens, later.prompt_tokens),
         completion_tokens=_sum(earlier.completion_tokens, later.completion_tokens),
+        cached_tokens=_sum(earlier.cached_tokens, later.cached_tokens),
         cost_usd=_sum(earlier.cost_usd, later.cost_usd),
         latencies_s=earlier.latencies_s + later.latencies_s,
         truncated_replies=earlier.truncated_replies + later.truncated_replies,
