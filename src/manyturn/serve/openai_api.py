@@ -52,7 +52,7 @@ class OpenAIDialect:
             logprobs=(asked.top_logprobs or 0) if asked.logprobs else None,
             extra={k: v for k, v in fields.items() if k not in _KNOWN and v is not None},
         )
-        messages = tuple(map(_read_message, fields["messages"]))
+        messages = tuple(map(Message.from_dict, fields["messages"]))
         originals = dict(zip(map(id, messages), fields["messages"], strict=True))
         return Chat(fields, messages, originals, options)
 
@@ -102,14 +102,6 @@ class OpenAIEvents:
 
     def _event(self, **fields: Json) -> bytes:
         return b"data: %b\n\n" % encode(self._head | fields)
-
-
-def _read_message(data: Json) -> Message:
-    if type(data) is dict and len(data) == 2:  # Most are plain text, and histories are long.
-        role, content = data.get("role"), data.get("content")
-        if type(role) is str and type(content) is str:
-            return Message(role, content)
-    return Message.from_dict(data)
 
 
 def _head(kind: str, model: str) -> dict[str, Json]:

@@ -32,15 +32,12 @@ class Outlet:
         """Send a whole body, which is JSON unless the headers say otherwise."""
         headers = {"content-type": "application/json", **headers}
         self.response = web.Response(status=status, body=body, headers=headers)
-        await self._write(body, last=True)
+        await self.stream(body, last=True)
 
     def begin_stream(self, headers: Mapping[str, str]) -> None:
         self.response = web.StreamResponse(headers={**headers, **_STREAM_HEADERS})
 
-    async def stream(self, events: bytes, *, last: bool = False) -> None:
-        await self._write(events, last=last)
-
-    async def _write(self, data: bytes, *, last: bool) -> None:
+    async def stream(self, data: bytes, *, last: bool = False) -> None:
         response, transport = self.response, self._request.transport
         assert response is not None
         # A write can only block once the system's buffer is full, so most need no timer.

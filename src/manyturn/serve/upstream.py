@@ -17,6 +17,7 @@ from manyturn.serve.dialect import Dialect, encode
 from manyturn.serve.exchange import Attempt, Exchange, current
 
 _DONE = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
+_UNREAD_BYTES = 2**16
 
 
 class Upstream:
@@ -128,7 +129,7 @@ async def _relay_stream(
     watcher = _Watcher(model.wire.stream())
     last = b""
     while events := await answer.next_events():
-        watcher.read(events)
+        watcher.note(events)
         if not exchange.relayed:
             exchange.begin_relay(attempt)
         if watcher.error:
@@ -165,8 +166,19 @@ class _Watcher:
         self.error_is_plain = False
         """Whether clients know the error for one."""
         self._parser = EventParser()
+        self._unread = bytearray()
+
+    def note(self, events: bytes) -> None:
+        """Events that can be neither an error nor the end are read later, in bulk."""
+        telling = b"error" in events or b"[DONE]" in events or b"message_stop" in events
+        if telling or len(self._unread) > _UNREAD_BYTES:
+            self.read(events)
+        else:
+            self._unread += events
 
     def read(self, events: bytes) -> None:
+        events = bytes(self._unread) + events
+        self._unread.clear()
         for data in self._parser.feed(events):
             if data.startswith(b"[DONE]"):
                 self.closed = True
