@@ -17,6 +17,7 @@ _TEXTS_PER_CALL = 64
 _EMBEDDED_TOKENS = 2000
 # Chinese and Japanese put no spaces between words, so each character is a term.
 _TERM = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
+_ASCII_GAPS = "".join(char if _TERM.match(char) else " " for char in map(chr, range(128)))
 _COMMON_WORDS = (
     "a about am an and are as at be but by can could did do does don for had has have how i if in "
     "is it me my no not of on or please s should so t that the this to was we were what when where "
@@ -27,7 +28,8 @@ _COMMON = frozenset(_COMMON_WORDS.split())
 
 def terms(text: str) -> list[str]:
     """The words that carry meaning, without case or an English plural's s."""
-    words = _TERM.findall(text.casefold())
+    text = text.casefold()
+    words = text.translate(_ASCII_GAPS).split() if text.isascii() else _TERM.findall(text)
     return [word.removesuffix("s") for word in words if word not in _COMMON]
 
 
