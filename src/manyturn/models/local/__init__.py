@@ -15,7 +15,7 @@ def hf(
     /,
     *,
     device: str = "auto",
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
+    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto",
     batch: Annotated[int, Meta(ge=1)] = 64,
     cache_gb: Annotated[float, Meta(gt=0, le=1e6)] | None = None,
 ) -> Model:

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
 from manyturn.models.local.chat import Chat
 from manyturn.models.local.engines import BatchEngine, PlainEngine
 from manyturn.models.local.generation import Generation, Request
+from manyturn.models.local.linear import speed_up
 from manyturn.models.local.packed import PackedModel
 from manyturn.models.local.source import Source
 
@@ -28,7 +28,9 @@ def load(
     source: Source, settings: "Settings"
 ) -> tuple[BatchEngine | PlainEngine, Callable[[Request], Generation]]:
     """An engine, and the function that prepares a request for it."""
-    device = _device(settings.device)
+    device, int8 = _device(settings.device), settings.dtype == "int8"
+    if int8 and device.type != "cpu":
+        raise ValueError("dtype=int8 needs device=cpu")
     with quiet():
         owner = source.with_template()
         tokenizer = AutoTokenizer.from_pretrained(
@@ -45,13 +47,15 @@ def load(
     with torch.inference_mode():
         packed = PackedModel.adopt(model)
     if packed is None:
+        if int8:
+            raise ValueError("dtype=int8 needs a model that can be batched")
         getLogger("manyturn").warning(
             f"hf:{source.name} cannot be batched, so it gives one reply at a time. "
             "For speed, serve it with vLLM or llama.cpp."
         )
         return PlainEngine(model), prepare
-    if device.type == "cpu" and model.dtype == torch.float32:
-        _prepack(model)
+    if device.type == "cpu":
+        speed_up(model, int8=int8)
     room = settings.cache_gb * 1e9 if settings.cache_gb else _default_cache_bytes(device)
     return BatchEngine(packed, settings.batch, int(room / packed.bytes_per_token)), prepare
 
@@ -66,7 +70,7 @@ def _device(name: str) -> torch.device:
 
 
 def _dtype(name: str, device: torch.device) -> Any:
-    if name != "auto":
+    if name not in ("auto", "int8"):
         return getattr(torch, name)
     # Without bfloat16 instructions, a CPU runs that format several times slower.
     return torch.float32 if device.type == "cpu" else "auto"
@@ -116,28 +120,3 @@ def _default_cache_bytes(device: torch.device) -> float:
     with suppress(ValueError, OSError):  # A container's limit.
         sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
     return min(sizes, default=8e9) / 4
-
-
-class _PrepackedLinear(nn.Module):
-    """A linear layer whose weights are laid out for oneDNN once, not at every call."""
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 16)
-        self.bias = linear.bias
-
-    @property
-    def weight(self) -> Any:
-        return self._packed.to_dense()
-
-    def forward(self, inputs: Tensor) -> Any:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self.bias, "none", [], "")
-
-
-def _prepack(model: nn.Module) -> None:
-    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        return
-    if hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
-        for name in [name for name, layer in model.named_modules() if type(layer) is nn.Linear]:
-            linear: Any = model.get_submodule(name)
-            model.set_submodule(name, _PrepackedLinear(linear))

@@ -34,8 +34,7 @@ class Worker:
         self._refusal: tuple[type[Exception], str] | None = None
         self._lock = threading.RLock()
         self._in_torch = False
-        # Threads that spin while they wait are many times slower beside any other busy process.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        spin_briefly()
         self._thread = threading.Thread(target=self._main, name="manyturn-hf", daemon=True)
         self._thread.start()
 
@@ -98,6 +97,17 @@ class Worker:
                         engine.waiting.append(prepare(request))
                     except Exception as error:
                         request.end(error)
+
+
+def spin_briefly() -> None:
+    """Set how OpenMP's threads wait, unless the user has. It counts only before torch loads.
+
+    A step has a thousand short parallel parts. Sleeping between them halves the speed, and
+    spinning for long is many times slower beside any other busy process.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 def _give_memory_back() -> None:

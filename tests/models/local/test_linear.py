@@ -1,0 +1,82 @@
+import copy
+import os
+
+import pytest
+import torch
+from torch import nn
+
+from manyturn.core.calls import Options
+from manyturn.core.errors import FatalError
+from manyturn.core.messages import Message
+from manyturn.models.local import hf
+from manyturn.models.local.linear import speed_up
+from manyturn.models.local.worker import spin_briefly
+from support.tiny_models import distribution, save_tiny_model
+
+
+class Layers(nn.Module):
+    def __init__(self, bias):
+        super().__init__()
+        torch.manual_seed(0)
+        self.q_proj, self.k_proj, self.v_proj, self.head = (
+            nn.Linear(64, size, has_bias)
+            for size, has_bias in zip((32, 16, 16, 8), (*bias, False), strict=True)
+        )
+
+    def get_output_embeddings(self):
+        return self.head
+
+
+def sped_up(bias, *, int8):
+    plain = Layers(bias)
+    speed_up(fast := copy.deepcopy(plain), int8=int8)
+    return plain, fast
+
+
+@pytest.mark.parametrize("bias", [(True,) * 3, (False,) * 3, (True, False, True)])
+@pytest.mark.parametrize(("int8", "tolerance"), [(False, 1e-5), (True, 0.03)])
+@torch.inference_mode()
+def test_layers_give_their_own_results_in_any_order_and_on_any_inputs(bias, int8, tolerance):
+    plain, fast = sped_up(bias, int8=int8)
+    one, other = torch.randn(2, 1, 5, 64)
+    for name, inputs in zip("qkvvqkk", (one, one, one, one, other, one, one), strict=True):
+        layer, reference = (getattr(model, f"{name}_proj") for model in (fast, plain))
+        assert torch.allclose(layer(inputs), reference(inputs), atol=tolerance)
+        assert torch.allclose(layer.weight, reference.weight, atol=tolerance / 10)
+    assert torch.allclose(fast.head(one), plain.head(one), atol=1e-5)
+
+
+@torch.inference_mode()
+def test_an_int8_row_does_not_depend_on_its_batch():
+    _, fast = sped_up((True,) * 3, int8=True)
+    rows = torch.randn(4, 64) * torch.tensor([[1], [1000], [0], [1]])
+    assert torch.equal(fast.q_proj(rows)[:1], fast.q_proj(rows[:1]))
+    assert fast.q_proj(rows).isfinite().all()
+
+
+@torch.inference_mode()
+def test_a_huge_activation_does_not_drown_the_others_in_int8():
+    _, fast = sped_up((False,) * 3, int8=True)
+    rows = torch.randn(4, 64).index_fill_(1, torch.tensor([0]), 500)
+    assert torch.allclose(fast.q_proj(rows), rows @ fast.q_proj.weight.T, atol=0.02)
+
+
+async def test_int8_is_near_the_model_but_not_the_same_model(tiny):
+    model = hf(tiny.folder, dtype="int8")
+    options = Options(temperature=0, max_tokens=8, logprobs=0)
+    tokens = (await model.reply([Message("user", "Hello")], options)).calls[0].tokens
+    exact = distribution(tiny.reference, tokens).log_prob(torch.tensor(tokens.ids))
+    assert 1e-4 < (torch.tensor(tokens.logprobs) - exact).abs().mean() < 0.2
+    assert model.identity != hf(tiny.folder).identity
+
+
+async def test_int8_is_refused_where_it_would_do_nothing(tmp_path):
+    save_tiny_model(tmp_path, "mamba", max_position_embeddings=None)
+    with pytest.raises(FatalError, match="int8 needs"):
+        await hf(str(tmp_path), dtype="int8").reply([Message("user", "Hi")], Options())
+
+
+def test_the_users_own_wait_policy_is_left_alone(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"OMP_WAIT_POLICY": "ACTIVE"})
+    spin_briefly()
+    assert os.environ == {"OMP_WAIT_POLICY": "ACTIVE"}
