@@ -16,7 +16,7 @@ from manyturn.serve.metrics import Metrics
 from manyturn.serve.recorder import Recording, open_recorder
 from manyturn.serve.redaction import Redactor
 from support.fakes import FakeModel, remembers, sum_tasks
-from support.servers import chunk, completion, failure
+from support.servers import chunk, completion, event, failure
 
 
 @pytest.fixture
@@ -236,3 +236,13 @@ async def test_a_slow_or_full_disk_costs_turns_but_no_reply(proxy, path, monkeyp
     await running.stop()
     counts = running.server.proxy.metrics.recorded
     assert (counts["failed"], counts["dropped"]) == (1, 2) and "disk is full" in caplog.text
+
+
+async def test_a_long_stream_that_speaks_of_errors_is_recorded_whole(proxy, tmp_path):
+    pieces = ["An error", " is not [DONE]", *(f" {number}" for number in range(2000))]
+    events = [*(chunk({"content": piece}) for piece in pieces), chunk({}, "stop"), "[DONE]"]
+    running = await proxy(lambda _: events, recording=Recording(tmp_path / "r.db"))
+    assert (await running.post(stream=True)).body == b"".join(map(event, events))
+    await running.stop()
+    (episode,) = mt.open_run(tmp_path / "r.db").episodes()
+    assert episode.messages[-1].text == "".join(pieces)
