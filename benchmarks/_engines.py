@@ -165,7 +165,8 @@ async def llama(name, tokenizer, chats, kind="F32", *flags):
             async with session.get("/health") as response:
                 return response.ok
 
-    with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL) as server:
+    log = (BUILD / "llama-server.log").open("wb")
+    with log, subprocess.Popen(list(map(str, command)), stderr=log) as server:
         try:
             async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:
                 while not await is_up():
