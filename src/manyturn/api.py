@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import os
 from collections.abc import Callable, Coroutine, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -14,12 +15,20 @@ from manyturn.core.episodes import Episode
 from manyturn.models import close_model
 from manyturn.runs import database
 from manyturn.runs.budget import Budget
-from manyturn.runs.plan import ModelSource, check_counts, make_plan, name_model, sampling
+from manyturn.runs.plan import (
+    ModelSource,
+    NamedModel,
+    check_counts,
+    make_plan,
+    name_model,
+    sampling,
+)
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import read_episodes
 from manyturn.runs.runner import run_plan
 from manyturn.runs.store import open_store
 from manyturn.runs.taskset import TaskSource, load_tasks
+from manyturn.sandbox.permission import confinement
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -56,6 +65,7 @@ async def aevaluate(
     out: str | os.PathLike[str],
     protocols: Sequence[str] = (),
     contexts: Sequence[str] = (),
+    user: ModelSource | None = None,
     scorer: str | None = None,
     repeats: int = 1,
     limit: int | None = None,
@@ -65,6 +75,7 @@ async def aevaluate(
     max_tokens: int | None = None,
     budget_tokens: int | None = None,
     trust: bool = False,
+    sandbox: bool = True,
     progress: bool = True,
 ) -> Run:
     """Play every task under each model, protocol and context, and keep the episodes in `out`.
@@ -74,16 +85,24 @@ async def aevaluate(
     """
     check_counts(repeats=repeats, limit=limit, concurrency=concurrency, budget_tokens=budget_tokens)
     options = sampling(temperature, max_tokens, seed)
-    task_set = load_tasks(tasks, scorer=scorer, limit=limit, trust=trust)
     async with contextlib.AsyncExitStack() as stack:
-        models = []
-        for source in _listed(model):
-            models.append(name_model(source))
-            if isinstance(source, str):
-                stack.push_async_callback(close_model, models[-1].model)
+        stack.enter_context(confinement(sandbox))
+        task_set = load_tasks(tasks, scorer=scorer, limit=limit, trust=trust)
+
+        @cache  # A model that is both assistant and user is loaded once.
+        def load(spec: str) -> NamedModel:
+            named = name_model(spec)
+            stack.push_async_callback(close_model, named.model)
+            return named
+
+        def adopt(source: ModelSource) -> NamedModel:
+            return load(source) if isinstance(source, str) else name_model(source)
+
+        models = [adopt(source) for source in _listed(model)]
         stack.push_async_callback((resources := Resources()).close)
         plan = make_plan(
-            task_set, models, _listed(protocols), _listed(contexts), options, repeats, resources
+            *(task_set, models, _listed(protocols), _listed(contexts), options, repeats, resources),
+            user=None if user is None else adopt(user),
         )
         with open_store(Path(out)) as store:
             await run_plan(

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 import manyturn as mt
-from manyturn.envs.protocols import PROTOCOLS
+from manyturn.envs.catalogue import PROTOCOLS
 from manyturn.runs.taskset import load_tasks
 from manyturn.tasks.families import FAMILIES
 from support.fakes import FakeModel, forgets, play, remembers, said

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import manyturn as mt
-from manyturn.envs.protocols import PROTOCOLS
+from manyturn.envs.catalogue import PROTOCOLS
 from manyturn.scorers import TaskScorer
 
 

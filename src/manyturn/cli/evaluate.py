@@ -14,6 +14,7 @@ def evaluate(
     out: Path,
     protocol: list[str] | None = None,
     context: list[str] | None = None,
+    user: str | None = None,
     scorer: str | None = None,
     repeats: int = 1,
     limit: int | None = None,
@@ -23,6 +24,7 @@ def evaluate(
     max_tokens: int | None = None,
     budget_tokens: int | None = None,
     trust: bool = False,
+    no_sandbox: bool = False,
     json: bool = False,
 ) -> Exit:
     """Run tasks in one message and over several turns, and report the difference.
@@ -35,6 +37,7 @@ def evaluate(
         out: The file that keeps the run.
         protocol: How tasks are put to the model; full and sharded by default. Repeatable.
         context: A context strategy in front of the model; none by default. Repeatable.
+        user: A model that plays the user, in place of a script.
         scorer: A scorer for all tasks, in place of their own.
         repeats: Episodes for each task and arm.
         limit: Use only the first so many tasks.
@@ -44,6 +47,7 @@ def evaluate(
         max_tokens: The cap on each reply. By default the server's own, or 1000 for hf: models.
         budget_tokens: Stop once this command has spent so many tokens.
         trust: Allow the task file to name code to run.
+        no_sandbox: Run the code that a model writes unconfined, with all your rights.
         json: Print the report as JSON.
     """
     return play_and_report(
@@ -53,6 +57,7 @@ def evaluate(
         as_json=json,
         protocols=protocol or (),
         contexts=context or (),
+        user=user,
         scorer=scorer,
         repeats=repeats,
         limit=limit,
@@ -62,6 +67,7 @@ def evaluate(
         max_tokens=max_tokens,
         budget_tokens=budget_tokens,
         trust=trust,
+        sandbox=not no_sandbox,
     )
 
 

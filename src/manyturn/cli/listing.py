@@ -14,7 +14,7 @@ def list_parts(kind: str | None = None, /, *, json: bool = False) -> None:
     """
     from manyturn.context import CONTEXTS
     from manyturn.core.registry import parse_kind
-    from manyturn.envs.protocols import PROTOCOLS
+    from manyturn.envs.catalogue import PROTOCOLS
     from manyturn.models import MODELS
     from manyturn.runs.taskset import TASKS
     from manyturn.scorers import SCORERS

@@ -24,7 +24,7 @@ from manyturn.core.usercode import load_user_code
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-KINDS = ("models", "tasks", "protocols", "contexts", "scorers")
+KINDS = ("models", "tasks", "protocols", "tools", "contexts", "scorers")
 
 T = TypeVar("T")
 Factory = TypeVar("Factory", bound=Callable[..., Any])

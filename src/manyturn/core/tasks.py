@@ -48,6 +48,10 @@ class Task(Struct, frozen=True, omit_defaults=True):
     cluster: str | None = None
     """Tasks of one cluster count as one unit in intervals."""
     meta: dict[str, Json] = {}
+    protocol: str | None = None
+    """The spec of the environment that plays it, unless the caller names another."""
+    tools: str | None = None
+    """The spec of the tools that come with it."""
 
     def checks(self) -> tuple["Task", ...]:
         """What gets scored: the task itself, or one task for each checked turn of its script."""

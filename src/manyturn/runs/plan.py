@@ -17,7 +17,8 @@ from manyturn.core.interfaces import Env, Model, Scorer
 from manyturn.core.registry import Part
 from manyturn.core.tasks import Task
 from manyturn.core.usercode import describe_user_error
-from manyturn.envs.protocols import PROTOCOLS
+from manyturn.envs.catalogue import PROTOCOLS
+from manyturn.envs.making import make_env
 from manyturn.models import load_model
 from manyturn.models.app import App
 from manyturn.runs.taskset import TaskSet
@@ -59,6 +60,7 @@ class Plan:
     options: Options
     repeats: int
     resources: Resources
+    user: NamedModel | None = None
 
 
 def check_counts(**counts: int | None) -> None:
@@ -96,6 +98,7 @@ def make_plan(
     repeats: int,
     resources: Resources,
     *,
+    user: NamedModel | None = None,
     stage: str | None = None,
 ) -> Plan:
     """Cross models, protocols and contexts. Empty lists of the last two mean the defaults.
@@ -115,19 +118,22 @@ def make_plan(
             "Use fewer repeats, tasks or arms."
         )
     warn: _Warn = log.debug if stage else log.warning
-    turns = {part.spec: _fit(part, tasks, warn, chosen=bool(protocols)) for part in parts}
+    turns = {part.spec: _fit(part, tasks, user, warn, chosen=bool(protocols)) for part in parts}
     settings = {
         key: value for key, value in options.request().items() if (key, value) != ("seed", 0)
     } | ({"stage": stage} if stage else {})
+    settings |= {"user": user.name} if user else {}
+    versions = [user.version] if user else []
     chains = {
         spec: _check_chain(spec, models[0], tasks, resources, warn) for spec in contexts or ["none"]
     }
     arms: dict[str, PlannedArm] = {}
     for model, (context, chain), protocol in product(models, chains.items(), parts):
-        arm_id = digest(model.version, protocol.spec, protocol.revision, chain, settings)[:16]
+        played = protocol.spec, protocol.revision
+        arm_id = digest(model.version, *played, chain, settings, *versions)[:16]
         arm = Arm(arm_id, model.name, protocol.spec, context.strip(), settings)
         arms.setdefault(arm_id, PlannedArm(arm, model, protocol, turns[protocol.spec]))
-    return Plan(tasks, list(arms.values()), options, repeats, resources)
+    return Plan(tasks, list(arms.values()), options, repeats, resources, user)
 
 
 def _check_chain(
@@ -145,17 +151,19 @@ def _check_chain(
 
 
 def _default_protocols(tasks: TaskSet) -> list[str]:
-    written = [bool(task.turns) for task in tasks.by_version.values()]
-    return ["full", "sharded"] * (not all(written)) + ["script"] * any(written)
+    own = [task.protocol or ("script" if task.turns else "") for task in tasks.by_version.values()]
+    return ["full", "sharded"] * (not all(own)) + list(dict.fromkeys(filter(None, own)))
 
 
-def _fit(protocol: Part[Env], tasks: TaskSet, warn: _Warn, *, chosen: bool) -> dict[str, int]:
+def _fit(
+    protocol: Part[Env], tasks: TaskSet, user: NamedModel | None, warn: _Warn, *, chosen: bool
+) -> dict[str, int]:
     """Try the protocol on every task, and say why it leaves any out."""
     turns: dict[str, int] = {}
     refusals: list[str] = []
     for task in tasks.by_version.values():
         try:
-            turns[task.id] = getattr(_try_build(protocol, task, tasks.scorer), "turns", 1)
+            turns[task.id] = getattr(_try_build(protocol, task, tasks.scorer, user), "turns", 1)
         except NotApplicableError as error:
             refusals.append(f"Task {task.id!r}: {error}.")
     if not turns:
@@ -175,9 +183,9 @@ def _fit(protocol: Part[Env], tasks: TaskSet, warn: _Warn, *, chosen: bool) -> d
     return {key: count if isinstance(count, int) else 1 for key, count in turns.items()}
 
 
-def _try_build(protocol: Part[Env], task: Task, scorer: Scorer) -> Env:
+def _try_build(protocol: Part[Env], task: Task, scorer: Scorer, user: NamedModel | None) -> Env:
     try:
-        env = protocol.build(task=task, seed=0, scorer=scorer)
+        env = make_env(protocol, task, 0, scorer, user=user.model if user else None)
     except ManyturnError:
         raise
     except Exception as error:

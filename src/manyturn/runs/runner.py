@@ -19,6 +19,7 @@ from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message
 from manyturn.core.rollout import rollout
 from manyturn.core.tasks import Task
+from manyturn.envs.making import make_env
 from manyturn.runs.budget import Budget, BudgetSpentError, tokens_of
 from manyturn.runs.plan import Plan, PlannedArm
 from manyturn.runs.progress import Progress
@@ -73,8 +74,11 @@ class _Runner:
         self.plan, self.store, self.budget, self.progress = plan, store, budget, progress
         recorder = Recorder(store, budget)
         self.models: dict[str, Model] = {}
+        self.users: dict[str, Model] = {}
         for each in plan.arms:
             record = partial(recorder.wrap, arm_id=each.arm.id)
+            if plan.user:
+                self.users[each.arm.id] = record(plan.user.model, plan.user.version)
             model = record(each.model.model, each.model.version)
             resources = Resources(plan.resources.loaded, record)
             self.models[each.arm.id] = build_chain(model, each.arm.context, resources)
@@ -106,7 +110,8 @@ class _Runner:
         seed = derive_seed(options.seed, job.task.id, job.slot.repeat, job.slot.branch)
         model = _Counted(self.models[job.arm.arm.id], self.progress, job.turns)
         try:
-            env = job.arm.protocol.build(task=job.task, seed=seed, scorer=self.plan.tasks.scorer)
+            user = self.users.get(job.arm.arm.id)
+            env = make_env(job.arm.protocol, job.task, seed, self.plan.tasks.scorer, user=user)
             self.save(job, await rollout(model, env, replace(options, seed=seed)), model.turns_left)
         except BudgetSpentError as error:
             # Not raised yet: that would cancel calls that are already being paid for.

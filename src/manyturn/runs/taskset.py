@@ -15,6 +15,7 @@ from manyturn.core.registry import Registry
 from manyturn.core.specs import needs_trust, spec_name
 from manyturn.core.tasks import Task
 from manyturn.core.usercode import describe_user_error
+from manyturn.envs.catalogue import ENVIRONMENTS
 from manyturn.scorers import TaskScorer
 from manyturn.suites import SUITES
 from manyturn.tasks.families import FAMILIES
@@ -24,7 +25,7 @@ from manyturn.tasks.records import make_tasks
 Records: TypeAlias = Iterable[Task | Mapping[str, Any]]
 TaskSource: TypeAlias = str | os.PathLike[str] | Records
 
-TASKS: Registry[Records] = Registry("tasks", {**FAMILIES, **SUITES})
+TASKS: Registry[Records] = Registry("tasks", {**FAMILIES, **ENVIRONMENTS, **SUITES})
 
 
 @dataclass(frozen=True, slots=True)

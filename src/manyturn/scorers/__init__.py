@@ -10,7 +10,18 @@ from manyturn.core.messages import Json, Message
 from manyturn.core.registry import Registry
 from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
-from manyturn.scorers import choice, custom, matching, naming, numeric, patterns, refers, structured
+from manyturn.scorers import (
+    actions,
+    choice,
+    custom,
+    execution,
+    matching,
+    naming,
+    numeric,
+    patterns,
+    refers,
+    structured,
+)
 from manyturn.scorers.numbers import parse_number
 
 __all__ = ["SCORERS", "TaskScorer", "scorer_spec"]
@@ -27,6 +38,8 @@ SCORERS: Registry[Scorer] = Registry(
         "json": structured.json_value,
         "f1": matching.f1,
         "refers": refers.refers,
+        **execution.SCORERS,
+        **actions.SCORERS,
         "py": custom.py,
     },
 )
@@ -53,6 +66,8 @@ class TaskScorer:
 
     def check(self, task: Task) -> None:
         """Raise `InputError` if the task, or a checked turn of its script, cannot be graded."""
+        if task.protocol and task.answer is None and task.scorer is None:
+            return  # Its environment does the scoring.
         if not task.checks():
             raise InputError(f"Task {task.id!r} checks none of its turns. Give one an answer.")
         turns = [f", turn {at}" for at, turn in enumerate(task.turns, 1) if turn.checked]

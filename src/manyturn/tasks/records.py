@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from manyturn.core.errors import InputError
 from manyturn.core.messages import Json
 from manyturn.core.tasks import Task
@@ -30,6 +32,16 @@ def make_tasks(
     return tasks
 
 
+def _task(record: object) -> Task:
+    """Only a `Task` made in Python can name an environment or tools; a file cannot."""
+    if not isinstance(record, Task):
+        return normalise(as_mapping(record, "A task"))
+    if record.protocol and not (record.prompt or record.shards or record.turns):
+        return record
+    plain = as_mapping(replace(record, protocol=None, tools=None), "A task")
+    return replace(normalise(plain), protocol=record.protocol, tools=record.tools)
+
+
 def build_tasks(
     records: Iterable[tuple[int, object]], check: Check | None, *, unit: str, source: str = ""
 ) -> list[Task]:
@@ -45,7 +57,7 @@ def build_tasks(
         if len(drafts) == MAX_TASKS:
             raise placed(TOO_MANY, number)
         try:
-            task = normalise(as_mapping(record, "A task"))
+            task = _task(record)
         except InputError as error:
             raise placed(error, number) from error
         if task.id in given:

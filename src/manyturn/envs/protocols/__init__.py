@@ -1,7 +1,8 @@
 """Protocols: the ways to put a task to a model. Each makes an `Env` for one episode."""
 
+from collections.abc import Callable
+
 from manyturn.core.interfaces import Env
-from manyturn.core.registry import Registry
 from manyturn.envs.protocols.changes import retract, revise
 from manyturn.envs.protocols.feedback import pushback, retry
 from manyturn.envs.protocols.script import script
@@ -13,8 +14,4 @@ _BUILT_IN = (
     *(revise, retract, distract, pivot, pushback, retry, script),
 )
 
-PROTOCOLS: Registry[Env] = Registry(
-    "protocols",
-    {protocol.__name__: protocol for protocol in _BUILT_IN},
-    given=("task", "seed", "scorer"),
-)
+PROTOCOLS: dict[str, Callable[..., Env]] = {each.__name__: each for each in _BUILT_IN}

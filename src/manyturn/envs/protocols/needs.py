@@ -26,3 +26,5 @@ def shards_of(task: Task) -> tuple[str, ...]:
 def _refuse_script(task: Task) -> None:
     if task.turns:
         raise NotApplicableError("it is a written conversation, which the protocol script plays")
+    if not task.shards:
+        raise NotApplicableError(f"only the protocol {task.protocol} can play it")

@@ -1,0 +1,8 @@
+"""Games of seeking information and of planning."""
+
+from collections.abc import Callable
+from typing import Any
+
+TASKS: dict[str, Callable[..., Any]] = {}
+PROTOCOLS: dict[str, Callable[..., Any]] = {}
+TOOLS: dict[str, Callable[..., Any]] = {}

@@ -1,0 +1,8 @@
+"""Tools: functions, servers and faults, put around any protocol."""
+
+from collections.abc import Callable
+from typing import Any
+
+TASKS: dict[str, Callable[..., Any]] = {}
+PROTOCOLS: dict[str, Callable[..., Any]] = {}
+TOOLS: dict[str, Callable[..., Any]] = {}

@@ -1,0 +1,58 @@
+"""What a set of tools must offer, whether functions, a server or a built-in world."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from manyturn.core.messages import Json, Message
+
+
+class ToolError(Exception):
+    """A call that a tool refuses. The model gets the text as the result, and may try again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A tool on offer."""
+
+    name: str
+    description: str
+    parameters: dict[str, Json]
+    """The JSON Schema of its arguments."""
+    for_user: bool = False
+    """Held by the simulated user, and hidden from the assistant."""
+
+    def definition(self) -> dict[str, Json]:
+        """The OpenAI-style form."""
+        function = {"name": self.name, "description": self.description}
+        return {"type": "function", "function": function | {"parameters": self.parameters}}
+
+
+class Toolbox(Protocol):
+    """The tools of one episode. Making one costs nothing; `open` starts what it needs."""
+
+    replayable: bool
+    """Whether calls act on nothing outside the episode, so that they may be run again."""
+
+    async def open(self) -> Sequence[Tool]:
+        """Get ready, and list the tools."""
+
+    async def call(self, name: str, arguments: dict[str, Json]) -> str:
+        """Run a listed tool."""
+
+    def state(self) -> Json:
+        """A snapshot of what the tools have made of their world, for scorers."""
+
+    async def close(self) -> None:
+        """Free what it holds, even if `open` failed or never ran."""
+
+
+class UserTools(Protocol):
+    """The tools that a simulated user holds, for protocols that ask for `user_tools`."""
+
+    @property
+    def definitions(self) -> tuple[dict[str, Json], ...]:
+        """OpenAI-style; known once the episode has started."""
+
+    async def results(self, reply: Message) -> tuple[Message, ...]:
+        """One tool message for each call in the simulator's reply."""

@@ -1,0 +1,8 @@
+"""Users that a model plays."""
+
+from collections.abc import Callable
+from typing import Any
+
+TASKS: dict[str, Callable[..., Any]] = {}
+PROTOCOLS: dict[str, Callable[..., Any]] = {}
+TOOLS: dict[str, Callable[..., Any]] = {}

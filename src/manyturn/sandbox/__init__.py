@@ -1,0 +1,1 @@
+"""Confined processes, for code that a model wrote."""
