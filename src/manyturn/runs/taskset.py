@@ -16,6 +16,7 @@ from manyturn.core.specs import needs_trust, spec_name
 from manyturn.core.tasks import Task
 from manyturn.core.usercode import describe_user_error
 from manyturn.envs.catalogue import ENVIRONMENTS
+from manyturn.runs.instances import instances_of_env
 from manyturn.scorers import TaskScorer
 from manyturn.suites import SUITES
 from manyturn.tasks.families import FAMILIES
@@ -72,6 +73,8 @@ def load_tasks(
 
 
 def _generate(spec: str, check: Callable[[Task], None]) -> list[Task]:
+    if instances := instances_of_env(spec):
+        return make_tasks(instances, check)
     part = TASKS.find(spec)
     try:
         records = list(part.build())
