@@ -8,6 +8,7 @@ import sys
 
 import manyturn as mt
 from manyturn.envs.catalogue import PROTOCOLS
+from manyturn.envs.making import make_env
 from manyturn.scorers import TaskScorer
 
 
@@ -60,8 +61,8 @@ def write_tasks(path, count):
     return path
 
 
-async def play(protocol, task, model, seed=0):
-    env = PROTOCOLS.find(protocol).build(task=task, seed=seed, scorer=TaskScorer())
+async def play(protocol, task, model, seed=0, user=None):
+    env = make_env(PROTOCOLS.find(protocol), task, seed, TaskScorer(), user=user)
     return await mt.rollout(model, env, mt.Options(seed=seed))
 
 

@@ -7,6 +7,7 @@ from manyturn.analysis.arms import ArmResult
 from manyturn.analysis.contrasts import Contrast
 from manyturn.analysis.phrases import counted
 from manyturn.core.specs import spec_name
+from manyturn.envs.users.audit import FAULT_METRICS, REPAIRS
 
 FEW_CLUSTERS = 20
 _CONCAT_FLOOR = 0.8
@@ -29,6 +30,8 @@ def caveats(
                 "error. To read them: manyturn export"
             )
     for result, label in named:
+        if faults := _user_faults(result):
+            yield f"{label}: {faults}"
         if cut := sum(each.prompt_cut for each in result.ran):
             yield (
                 f"{label}: in {counted(cut, 'episode')} the conversation grew but the server's "
@@ -66,13 +69,37 @@ def incomplete(result: ArmResult, label: str) -> str:
     text = f"{label}: {len(result.scored):,} of {result.planned:,} scored."
     if result.not_run:
         text += f" {result.not_run:,} not run."
-    if result.errors:
-        reasons = Counter(
-            each.reason for each in result.ran if each.score is None and not each.unscored
+    failed = [each for each in result.ran if each.score is None and not each.unscored]
+    if errors := [each.reason for each in failed if not each.spoiled]:
+        text += f" {len(errors):,} in error, left out and not counted as wrong: {_usual(errors)}."
+    if errors or result.not_run:
+        text += " The same command tries them again."
+    if spoiled := [each.reason.partition(": ")[2] for each in failed if each.spoiled]:
+        text += (
+            f" The simulated user spoiled {len(spoiled):,}, left out and counted neither way; "
+            f"most often {_usual(spoiled)}. Try a stronger --user."
         )
-        reason = reasons.most_common(1)[0][0][:400].rstrip(".")
-        text += f" {result.errors:,} in error, left out and not counted as wrong: {reason}."
-    return f"{text} The same command tries them again."
+    return text
+
+
+def _usual(reasons: Sequence[str]) -> str:
+    return Counter(reasons).most_common(1)[0][0][:400].rstrip(".")
+
+
+def _user_faults(result: ArmResult) -> str:
+    audited = [each.metrics for each in result.scored if REPAIRS in each.metrics]
+    totals = {name: round(sum(each.get(name, 0) for each in audited)) for name in FAULT_METRICS}
+    kinds = [f"{FAULT_METRICS[name]} ({total:,})" for name, total in totals.items() if total]
+    if not kinds:
+        return ""
+    episodes = sum(any(map(each.get, FAULT_METRICS)) for each in audited)
+    text = (
+        f"in {counted(episodes, 'scored episode')} the simulated user {', '.join(kinds)}. "
+        "Those drafts were thrown away."
+    )
+    if repairs := round(sum(each[REPAIRS] for each in audited)):
+        text += f" Retries did not help {counted(repairs, 'time')}, and a script stood in."
+    return text
 
 
 def _shares(rates: Sequence[tuple[str, float | None]]) -> str:

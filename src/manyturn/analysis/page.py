@@ -8,6 +8,7 @@ from manyturn.analysis.contrasts import Contrast
 from manyturn.analysis.phrases import MISSING, points, span
 from manyturn.core.episodes import Episode
 from manyturn.core.messages import Json
+from manyturn.envs.users.audit import FAULT_METRICS, REPAIRS
 
 Figures: TypeAlias = dict[str, Json]
 
@@ -89,6 +90,7 @@ def tables(
         [f"{label}: {name}", f"{value:.3f}"]
         for label, arm in named
         for name, value in arm["metrics"].items()
+        if name not in FAULT_METRICS and name != REPAIRS  # A caveat tells of these.
     ]
     if metrics:
         yield Table(["figure", "mean"], metrics)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from manyturn.core.calls import Call
 from manyturn.core.episodes import Episode
+from manyturn.envs.users.audit import SPOILED
 
 Number = TypeVar("Number", int, float)
 
@@ -29,6 +30,11 @@ class Summary(Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether it lacks a score without having failed."""
     cached_tokens: int | None = None
     """The share of the prompt tokens that a prefix cache held."""
+
+    @property
+    def spoiled(self) -> bool:
+        """Whether its simulated user failed. The calls are recorded, so a resume ends alike."""
+        return self.score is None and self.reason.startswith(SPOILED)
 
 
 def summarise(episode: Episode) -> Summary:

@@ -5,10 +5,15 @@ from random import Random
 from typing import Literal, TypeAlias
 
 from manyturn.core.episodes import Score
-from manyturn.core.interfaces import Env, Scorer
+from manyturn.core.interfaces import Env, Model, Scorer
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish, fixed_dialogue, with_metrics
 from manyturn.envs.protocols.needs import prompt_of, shards_of
+from manyturn.envs.users.judging import holds_answer
+from manyturn.envs.users.personas import Persona, persona_of
+from manyturn.envs.users.playing import required
+from manyturn.envs.users.sharding import recapped, simulated_shards
+from manyturn.envs.users.teller import Teller
 
 Stop: TypeAlias = Literal["last", "correct"]
 
@@ -26,42 +31,78 @@ def concat(task: Task, scorer: Scorer, seed: int, *, shuffle: bool = False) -> E
     return fixed_dialogue(task, scorer, [_bullets(shards)])
 
 
-def sharded(task: Task, scorer: Scorer, *, stop: Stop = "last") -> Env:
-    """One shard a turn, word for word."""
-    return _reveal(task, scorer, shards_of(task), stop)
+def sharded(
+    task: Task,
+    scorer: Scorer,
+    seed: int = 0,
+    user: Model | None = None,
+    *,
+    stop: Stop = "last",
+    persona: Persona | None = None,
+) -> Env:
+    """One shard a turn: word for word, or as the --user model picks and words them."""
+    shards = shards_of(task)
+    if teller := _teller(task, seed, user, persona):
+        return simulated_shards(task, scorer, teller, until_correct=stop == "correct")
+    return _reveal(task, scorer, shards, stop)
 
 
-def snowball(task: Task, scorer: Scorer, *, stop: Stop = "last") -> Env:
+def snowball(
+    task: Task,
+    scorer: Scorer,
+    seed: int = 0,
+    user: Model | None = None,
+    *,
+    stop: Stop = "last",
+    persona: Persona | None = None,
+) -> Env:
     """One new shard a turn, after a list of all the earlier ones."""
     shards = shards_of(task)
-    texts = [
-        f"So far I have said:\n{_bullets(shards[:count])}\n\n{shard}" if count else shard
-        for count, shard in enumerate(shards)
-    ]
+    if teller := _teller(task, seed, user, persona):
+        until_correct = stop == "correct"
+        return simulated_shards(task, scorer, teller, until_correct=until_correct, wording=_rolled)
+    texts = [_rolled(shards[:count], shard) for count, shard in enumerate(shards)]
     return _reveal(task, scorer, texts, stop)
 
 
-def recap(task: Task, scorer: Scorer, *, text: Literal["concat", "full"] = "concat") -> Env:
+def recap(
+    task: Task,
+    scorer: Scorer,
+    seed: int = 0,
+    user: Model | None = None,
+    *,
+    text: Literal["concat", "full"] = "concat",
+    stop: Stop = "last",
+    persona: Persona | None = None,
+) -> Env:
     """As sharded, then one more turn that restates the whole request."""
     shards = shards_of(task)
     whole = _bullets(shards) if text == "concat" else task.prompt
+    again = f"Here is my whole request again:\n{whole}\n\nPlease answer it now."
+    if teller := _teller(task, seed, user, persona):
+        return simulated_shards(task, scorer, teller, until_correct=stop == "correct", recap=again)
 
     async def play(chat: Dialogue) -> Steps:
+        before = Score(0.0)
         for shard in shards:
             yield chat.say(shard)
-        before = await chat.grade()
-        yield chat.say(f"Here is my whole request again:\n{whole}\n\nPlease answer it now.")
-        after = await chat.grade()
-        yield finish(
-            with_metrics(
-                after,
-                score_before_recap=before.value,
-                repair_rate=None if before.passed else after.passed,
-                harm_rate=not after.passed if before.passed else None,
-            )
-        )
+            if stop == "correct" and holds_answer(grade := await chat.grade()):
+                before = grade
+                if before.passed:
+                    break
+        if stop == "last":
+            before = await chat.grade()
+        yield chat.say(again)
+        yield finish(recapped(before, await chat.grade()))
 
     return Dialogue(task, scorer, play, turns=len(shards) + 1)
+
+
+def _teller(task: Task, seed: int, user: Model | None, persona: Persona | None) -> Teller | None:
+    if user is None and persona is None:
+        return None
+    model = required(user, "A persona")
+    return Teller(model, seed, task, persona_of(task, persona), volunteers=True)
 
 
 def _reveal(task: Task, scorer: Scorer, texts: Sequence[str], stop: Stop) -> Env:
@@ -74,11 +115,15 @@ def _reveal(task: Task, scorer: Scorer, texts: Sequence[str], stop: Stop) -> Env
             yield chat.say(texts[replies], score=attempt)
             replies += 1
             grade = await chat.grade()
-            if grade.extracted is not None or grade.value > 0:
+            if holds_answer(grade):
                 attempt, best = grade, max(best, grade.value)
         yield finish(with_metrics(attempt, best_score=best, early_stop_rate=replies < len(texts)))
 
     return Dialogue(task, scorer, play, turns=len(texts))
+
+
+def _rolled(earlier: Sequence[str], text: str) -> str:
+    return f"So far I have said:\n{_bullets(earlier)}\n\n{text}" if earlier else text
 
 
 def _bullets(items: Sequence[str]) -> str:

@@ -25,6 +25,9 @@ _COMMON = _set(
 _COUNTS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen twenty"""
 _DIGITS = {word: str(value) for value, word in enumerate(_COUNTS.split()) if word != "one"}
+_VAGUE = """additional anything bit clarify context describe detail elaborate else everything
+    exactly explain fact further help information info little looking mean mind request situation
+    something specific"""
 _ANY_USER_SAYS = _set("yes no true false none ok")
 
 
@@ -78,6 +81,11 @@ def asked_for(questions: Sequence[str], fact: str) -> bool:
         return False
     enough = len(topic) if verb else max(2, (len(topic) + 1) // 2)
     return any(len(topic & terms(question)) >= enough for question in questions)
+
+
+def is_specific(questions: Sequence[str]) -> bool:
+    """Whether the questions name anything, unlike "Could you tell me more?"."""
+    return bool(terms(*questions) - terms(_VAGUE))
 
 
 def leaks(text: str, secret: Json, known: Iterable[str]) -> bool:

@@ -46,6 +46,8 @@ class Utterance:
     done: bool
     calls: tuple[Call, ...]
     """For `Step.calls`."""
+    thanks: bool = False
+    """Whether the words give thanks or take leave, and add no fact."""
 
 
 class Simulator:
@@ -83,7 +85,7 @@ class Simulator:
 
         Words that come with the stop marker are delivered, and the end follows the reply to them.
         """
-        heard = "" if reply is None else voice.without_stop(voice.spoken(reply))[0]
+        heard = "" if reply is None else voice.heard(reply)
         self._questions = voice.requests(heard)
         self._history.append(Message("user", _GREETING if reply is None else heard or "..."))
         self._public.append(heard)
@@ -93,10 +95,12 @@ class Simulator:
             text, self._leaving = await self._audited(opening=reply is None)
             self._farewells = self._farewells + 1 if self._leaving else 0
         self._ended = not text
-        self._unsaid = [fact for fact in self._unsaid if not self._states(text, fact)]
+        unsaid = [fact for fact in self._unsaid if not self._states(text, fact)]
+        thanks = unsaid == self._unsaid and (self._leaving or voice.is_thanks(text))
+        self._unsaid = unsaid
         self._history.append(Message("assistant", text))
         self._public.append(text)
-        return Utterance(text, self._ended, self.asker.take_calls())
+        return Utterance(text, self._ended, self.asker.take_calls(), thanks)
 
     def metrics(self) -> dict[str, float]:
         """The audit so far, for the episode's `Score`."""

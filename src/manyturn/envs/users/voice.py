@@ -28,12 +28,13 @@ _ASSISTANT_VOICE = re.compile(
 )
 _REQUEST = re.compile(
     r"[?？]|\b(?:please|kindly|tell me|let me know|(?:i|we)(?:'ll| will|'d| would)?(?: \w+)? need"
-    r"|(?:can|could) you|if you (?:can |could )?(?:provide|share|give|have))\b",
+    r"|(?:can|could) you|if you (?:can |could )?(?:provide|share|give|have))\b"
+    r"|^\W*(?:provide|share|give|send|list|specify|enter|confirm|describe|name)\b",
     re.IGNORECASE,
 )
 _COURTESY = re.compile(
-    r"\b(?:any(?:thing)? (?:else|other|more|further)|feel free|hesitate|further (?:help|assist)"
-    r"|(?:help|assist) you|if you (?:need|have any)|please note)",
+    r"\b(?:anything else|any (?:\w+ )?questions|feel free to (?:ask|reach|let)|hesitate"
+    r"|further (?:help|assist)|(?:can|may) i (?:help|assist)|if you need|please note)",
     re.IGNORECASE,
 )
 _LIST_ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)])\s")
@@ -43,6 +44,11 @@ _THANKS = re.compile(r"\b(?:thanks?|bye|goodbye|cheers|that's all)\b", re.IGNORE
 def spoken(message: Message) -> str:
     """What a message says aloud, without reasoning, wherever in the text that stands."""
     return _UNOPENED_THOUGHT.sub("", _THOUGHT.sub("", message.text)).strip()
+
+
+def heard(reply: Message) -> str:
+    """An assistant's reply as the user's model is shown it."""
+    return without_stop(spoken(reply))[0]
 
 
 def without_stop(text: str) -> tuple[str, bool]:

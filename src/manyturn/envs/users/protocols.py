@@ -1,0 +1,116 @@
+"""The protocols that only a simulated user can play."""
+
+from msgspec.structs import replace
+
+from manyturn.core.episodes import Ending, Score
+from manyturn.core.errors import NotApplicableError
+from manyturn.core.interfaces import Env, Model, Scorer
+from manyturn.core.tasks import Task
+from manyturn.envs.dialogue import Dialogue, Steps, finish
+from manyturn.envs.protocols.needs import Positive, shards_of
+from manyturn.envs.tools.toolbox import UserTools
+from manyturn.envs.users.judging import Judge, has_short_answer, holds_answer
+from manyturn.envs.users.personas import Persona, persona_of
+from manyturn.envs.users.playing import OUT_OF_TURNS, Simulated, required
+from manyturn.envs.users.simulator import Simulator
+from manyturn.envs.users.teller import Teller
+
+MAX_CHECKLIST = 50
+
+_USER_STOPPED = Ending("terminated", "user_stopped")
+
+
+def hidden_context(
+    task: Task,
+    scorer: Scorer,
+    seed: int,
+    user: Model | None,
+    *,
+    turns: Positive = 10,
+    persona: Persona | None = None,
+) -> Env:
+    """A vague opening, and facts that only specific questions bring out. Needs --user."""
+    model, shards = required(user, "hidden-context"), shards_of(task)
+    if len(shards) < 2:
+        raise NotApplicableError("it has one shard, so there is no fact to hide")
+    checklist = _checklist(task)
+    size = len(checklist or shards[1:])
+    teller = Teller(model, seed, task, persona_of(task, persona), volunteers=False)
+    judge = Judge(teller.asker, teller.audit)
+
+    async def play(chat: Dialogue) -> Steps:
+        if checklist:
+            await judge.prove(shards[0])
+        unticked, ticked = checklist, 0
+        yield chat.say(shards[0])
+        for turn in range(1, turns + 1):
+            teller.hear(chat.messages[-1])
+            text = await teller.tell()
+            unticked = [item for item in unticked if not await judge.holds(teller.lines, item)]
+            before, ticked = ticked, size - len(unticked if checklist else teller.hidden)
+            step = chat.say(text, reward=(ticked - before) / size, score=Score(ticked / size))
+            ending = Ending() if ticked == size else OUT_OF_TURNS if turn == turns else None
+            yield replace(step, ending=ending)
+
+    return Simulated(task, scorer, play, teller, turns=turns)
+
+
+def _checklist(task: Task) -> list[str]:
+    items = task.meta.get("checklist") or []
+    if isinstance(items, str):  # A table's cell.
+        items = [item.strip() for item in items.replace("|", "\n").splitlines() if item.strip()]
+    if not isinstance(items, list | tuple) or not all(isinstance(i, str) and i for i in items):
+        raise NotApplicableError("its meta.checklist is not a list of sentences")
+    if len(items) > MAX_CHECKLIST:
+        raise NotApplicableError(f"its meta.checklist has over {MAX_CHECKLIST} items")
+    return list(items)
+
+
+def converse(
+    task: Task,
+    scorer: Scorer,
+    seed: int,
+    user: Model | None,
+    user_tools: UserTools | None,
+    *,
+    turns: Positive = 10,
+    persona: Persona | None = None,
+) -> Env:
+    """Free talk with a user whose goal is the first shard, and who knows the rest. Needs --user."""
+    model = required(user, "converse")
+    goal, *facts = shards_of(task)
+    simulator = Simulator(
+        model,
+        seed,
+        goal=goal,
+        facts=facts,
+        persona=persona_of(task, persona),
+        secret=task.answer,
+        tools=user_tools,
+    )
+    reads_reply = user_tools is None or has_short_answer(task)
+
+    async def play(chat: Dialogue) -> Steps:
+        answered: Score | None = None
+        said = await simulator.say(None)
+        for turn in range(1, turns + 1):
+            yield replace(chat.say(said.text, score=answered), calls=said.calls)
+            if turn == turns:
+                break
+            said = await simulator.say(chat.messages[-1])
+            if said.done:
+                break
+            # "You are welcome" must not take the place of the answer that was thanked for.
+            if not (reads_reply and said.thanks):
+                answered = None
+            elif holds_answer(thanked := await chat.grade()):
+                answered = thanked
+        score = await chat.grade()
+        if answered is not None and not holds_answer(score):
+            score = answered
+        if said.done:
+            yield replace(finish(score), ending=_USER_STOPPED, calls=said.calls)
+        else:
+            yield replace(finish(score), ending=OUT_OF_TURNS)
+
+    return Simulated(task, scorer, play, simulator, turns=turns)
