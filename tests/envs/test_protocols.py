@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 import manyturn as mt
-from manyturn.envs.catalogue import PROTOCOLS
+from manyturn.envs.protocols import PROTOCOLS as SCRIPTED
 from manyturn.runs.taskset import load_tasks
 from manyturn.tasks.families import FAMILIES
 from support.fakes import FakeModel, forgets, play, remembers, said
@@ -19,7 +19,7 @@ SCRIPT = mt.Task(
         mt.ScriptTurn("And 2 and 2?", "4"),
     ),
 )
-FOR_SHARDS = [name for name in PROTOCOLS.builtin if name != "script"]
+FOR_SHARDS = [name for name in SCRIPTED if name != "script"]
 
 
 async def test_full_and_concat_are_one_message_after_the_system_prompt():

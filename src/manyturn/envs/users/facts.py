@@ -25,6 +25,8 @@ _COMMON = _set(
 _COUNTS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen twenty"""
 _DIGITS = {word: str(value) for value, word in enumerate(_COUNTS.split()) if word != "one"}
+_NUMBER_TAIL = re.compile(r"(?<=\d)(?:\.0+|(\.\d*[1-9])0+|st|nd|rd|th)$")
+_LOOSE_NUMBERS = {"one": "1", "twice": "2", "half": "12", "third": "13", "quarter": "14"}
 _VAGUE = """additional anything bit clarify context describe detail elaborate else everything
     exactly explain fact further help information info little looking mean mind request situation
     something specific"""
@@ -33,7 +35,7 @@ _ANY_USER_SAYS = _set("yes no true false none ok")
 
 def _words(text: str) -> list[str]:
     return [
-        _DIGITS.get(word) or re.sub(r"(?<=\d)(?:\.0+|st|nd|rd|th)$", "", word)
+        _DIGITS.get(word) or _NUMBER_TAIL.sub(r"\1", word)
         for word in Words(text.replace("\u2019", "'")).folded
     ]
 
@@ -62,14 +64,13 @@ def gives(text: str, fact: str, known: Iterable[str] = ()) -> bool:
     new, said = terms(fact) - terms(*known), terms(text)
     if new_values := set(filter(_is_value, new)):
         return new_values <= said
-    return len(new & said) * 3 >= len(new) * 2 > 0
+    return values(fact) <= said and len(new & said) * 3 >= len(new) * 2 > 0
 
 
 def conveys(text: str, fact: str) -> bool:
     """Whether a text that claims to restate a fact keeps its values and some of its words."""
     needed, said = terms(fact), terms(text)
-    if "one" in _words(text):
-        said.add("1")
+    said.update(*(_LOOSE_NUMBERS.get(word, "") for word in _words(text)))
     return values(fact) <= said and len(needed & said) * 4 >= len(needed)
 
 

@@ -64,11 +64,15 @@ class Teller:
     async def tell(self) -> str:
         """The next message. May raise `SimulatorError`."""
         number, text = await self._audited()
+        self.note(number, text)
+        return text
+
+    def note(self, number: int, text: str) -> None:
+        """Take a message as said."""
         if number in self.hidden:
             self._known.append(self.hidden.pop(number))
             self.told.append(text)
         self.lines.append(f"User: {text}")
-        return text
 
     def metrics(self) -> dict[str, float]:
         return self.audit.metrics() | {"facts_unsaid": float(len(self.hidden))}
