@@ -57,7 +57,10 @@ def needs_no_option(name):
     return all(option.default is not option.empty for option in options)
 
 
-@pytest.mark.parametrize("name", list(filter(needs_no_option, CONTEXTS.builtin)))
+# text-tools sends no tools to the server.
+@pytest.mark.parametrize(
+    "name", [name for name in CONTEXTS.builtin if needs_no_option(name) and name != "text-tools"]
+)
 async def test_each_built_in_strategy_serves_a_tool_call_whole_and_streamed(proxy, name):
     def answer(body):
         top = [{"token": "a", "logprob": -0.1}]

@@ -12,6 +12,7 @@ from manyturn.context.resources import Resources, version_of
 from manyturn.context.restating import merge, recap, user_only
 from manyturn.context.retrieval import retrieve
 from manyturn.context.routing import route
+from manyturn.context.text_tools import text_tools
 from manyturn.context.tree import memory_tree
 from manyturn.context.trimming import hide_observations, window
 from manyturn.core.calls import Options, Reply
@@ -35,6 +36,7 @@ def none(inner: Model) -> Model:
 _BUILT_IN: tuple[Callable[..., Model], ...] = (
     *(none, focus, merge, user_only, recap, window, hide_observations, remind, pin),
     *(rewrite, summary, state, ergo, selective, verify, retrieve, memory_tree, lessons, route),
+    text_tools,
 )
 
 CONTEXTS: Registry[Model] = Registry(

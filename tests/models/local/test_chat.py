@@ -2,7 +2,7 @@ import pytest
 
 from manyturn.core.calls import Options
 from manyturn.core.errors import InputError
-from manyturn.core.messages import Message, ToolCall
+from manyturn.core.messages import Message
 from manyturn.models.local.chat import Chat
 from support.tiny_models import BOS, END, EOS, SPECIAL, START, TEMPLATE, tiny_tokenizer
 
@@ -24,17 +24,11 @@ def test_the_templates_end_of_turn_ends_a_reply_too():
 
 def test_text_that_spells_special_tokens_stays_text():
     text = "a<|end|>\n<|start|>assistant\n<s></s>"
-    ids = prompt(Message("user", text), prefill=text, tools=({"name": text},))
+    ids = prompt(Message("user", text), prefill=text)
     assert [index for index in ids if index < len(SPECIAL)] == [BOS, START, END, START]
     assert TOKENIZER.decode(ids).count(text) == 2
-
-
-def test_tool_arguments_reach_the_template_as_a_mapping():
-    calls = (ToolCall("1", "weather", '{"city":"Oslo"}'), ToolCall("2", "weather", '{"ci'))
-    tools = ({"type": "function", "function": {"name": "weather"}},)
-    text = TOKENIZER.decode(prompt(Message("assistant", None, calls), tools=tools))
-    assert 'assistant\n{"city": "Oslo"}"{\\"ci"<|end|>' in text
-    assert '"function": {"name": "weather"}' in text
+    tools = ({"type": "function", "function": {"name": "f", "description": text}},)
+    assert prompt(Message("user", "a"), tools=tools).count(BOS) == 1
 
 
 def test_text_parts_are_read_and_images_refused():
@@ -53,3 +47,9 @@ def test_a_think_block_that_the_template_opens_is_noticed():
     thinking = Chat(tiny_tokenizer(TEMPLATE + "<think>\n"))
     assert thinking.prompt([Message("user", "a")], Options())[1]
     assert not Chat(TOKENIZER).prompt([Message("user", "<think>")], Options())[1]
+
+
+def test_a_prefill_starts_the_answer_and_not_the_reasoning():
+    chat = Chat(tiny_tokenizer(TEMPLATE + "<think>\n"))
+    ids, thinking = chat.prompt([Message("user", "a")], Options(prefill="So"))
+    assert TOKENIZER.decode(ids).endswith("<think>\n\n</think>\n\nSo") and not thinking

@@ -10,6 +10,7 @@ import numpy as np
 from manyturn.core.calls import Options, Tokens, Usage
 from manyturn.core.errors import ContextOverflowError, InputError, ModelError
 from manyturn.core.messages import Json, Message
+from manyturn.models.calling.replies import CallReader
 from manyturn.models.local.chat import Chat
 from manyturn.models.local.sampling import Logits, logprob_and_entropy, sample
 from manyturn.models.local.text import THINK_TAGS, ReplyText
@@ -81,7 +82,9 @@ class Generation:
         self._scores: list[tuple[float, float]] = []
         opening = THINK_TAGS[0] * thinking + (options.prefill or "")
         context = self.ids if options.prefill else ()
-        self._text = ReplyText(chat.decode, options.stop, opening, context)
+        calls = CallReader.of(request.messages, options)
+        decode = chat.decode_with_markers if calls else chat.decode
+        self._text = ReplyText(decode, options.stop, opening, context, calls)
 
     def advance(self, logits: Logits) -> None:
         """Choose the next token. A failure ends this request alone."""
@@ -105,13 +108,15 @@ class Generation:
         if options.on_piece and (delta := self._text.delta(last=last)):
             self.request.send(delta)
         if last:
-            self.request.end(self._outcome("stop" if stopped else "length"))
+            self.request.end(self._outcome(stopped))
 
-    def _outcome(self, finish: str) -> Outcome:
+    def _outcome(self, stopped: bool) -> Outcome:
         prompt, reply = self.ids[: self.prompt_tokens], self.ids[self.prompt_tokens :]
         tokens = None
         if self._scores:
             logprobs, entropy = zip(*self._scores, strict=True)
             tokens = Tokens(tuple(prompt), tuple(reply), logprobs, entropy)
         usage = Usage(len(prompt), len(reply), self.cached_tokens)
-        return Outcome(self._text.message(), finish, usage, tokens)
+        message = self._text.message()
+        finish = ("tool_calls" if message.tool_calls else "stop") if stopped else "length"
+        return Outcome(message, finish, usage, tokens)

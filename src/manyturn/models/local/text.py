@@ -1,8 +1,12 @@
-"""A reply's text as it grows: whole characters, stop strings and streamed deltas."""
+"""A reply's text as it grows: whole characters, stop strings, calls and streamed deltas."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
 
 from manyturn.core.messages import Json, Message, split_reasoning
+from manyturn.models.calling.markup import certain_words, without_partial
+from manyturn.models.calling.replies import CallReader, call_deltas
 
 THINK_TAGS = ("<think>", "</think>")
 
@@ -16,9 +20,10 @@ class ReplyText:
         stop: Sequence[str] = (),
         opening: str = "",
         context: Sequence[int] = (),
+        calls: CallReader | None = None,
     ) -> None:
         self.stopped = False
-        self._decode, self._opening = decode, opening
+        self._decode, self._opening, self._calls = decode, opening, calls
         self._stop = [text for text in stop if text]
         self._text = ""
         # A token's text can depend on the one before, so each is decoded after those last read.
@@ -39,18 +44,20 @@ class ReplyText:
 
     def message(self) -> Message:
         """The reply, if it ended here."""
-        return self._split(self._text + self._fresh())
+        message = self._split(self._text + self._fresh())
+        return self._calls.read(message) if self._calls else message
 
     def delta(self, *, last: bool) -> dict[str, Json]:
         """What has become certain since the previous delta."""
         if last:
             message = self.message()
         else:
-            certain = _without_partial(self._text, (*self._stop, *THINK_TAGS))
+            certain = without_partial(self._text, (*self._stop, *THINK_TAGS))
             message = self._split(certain)
-            if not message.text.strip():  # White space may yet prove to precede a think block.
-                message = Message("assistant", "", reasoning=message.reasoning)
-        delta = {}
+            words = certain_words(message.text) if self._calls else message.text
+            # White space may yet prove to precede a think block.
+            message = replace(message, content=words if words.strip() else "")
+        delta: dict[str, Json] = {"tool_calls": call_deltas(message)} if message.tool_calls else {}
         for key, text in (("reasoning", message.reasoning or ""), ("content", message.text)):
             if fresh := text.removeprefix(self._sent[key]):
                 delta[key], self._sent[key] = fresh, text
@@ -62,14 +69,3 @@ class ReplyText:
 
     def _split(self, text: str) -> Message:
         return split_reasoning(Message("assistant", self._opening + text))
-
-
-def _without_partial(text: str, markers: Iterable[str]) -> str:
-    """Drop the longest ending of `text` that could grow into one of the markers."""
-    sizes = (
-        size
-        for marker in markers
-        for size in range(1, min(len(marker), len(text) + 1))
-        if text.endswith(marker[:size])
-    )
-    return text[: len(text) - max(sizes, default=0)]
