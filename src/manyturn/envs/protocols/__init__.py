@@ -5,13 +5,16 @@ from collections.abc import Callable
 from manyturn.core.interfaces import Env
 from manyturn.envs.protocols.changes import retract, revise
 from manyturn.envs.protocols.feedback import pushback, retry
+from manyturn.envs.protocols.in_place import in_place
 from manyturn.envs.protocols.script import script
 from manyturn.envs.protocols.shards import concat, full, recap, sharded, snowball
 from manyturn.envs.protocols.topics import distract, pivot
 
 _BUILT_IN = (
     *(full, concat, sharded, recap, snowball),
-    *(revise, retract, distract, pivot, pushback, retry, script),
+    *(revise, retract, distract, pivot, pushback, retry, in_place, script),
 )
 
-PROTOCOLS: dict[str, Callable[..., Env]] = {each.__name__: each for each in _BUILT_IN}
+PROTOCOLS: dict[str, Callable[..., Env]] = {
+    each.__name__.replace("_", "-"): each for each in _BUILT_IN
+}
