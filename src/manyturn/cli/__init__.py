@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from manyturn.cli.check import check
 from manyturn.cli.compare import compare
 from manyturn.cli.data import data
 from manyturn.cli.demo import demo
@@ -43,6 +44,7 @@ _COMMANDS = {
     "export": export,
     "tune": tune,
     "serve": serve,
+    "check": check,
     "list": list_parts,
 }
 for position, (name, command) in enumerate(_COMMANDS.items()):

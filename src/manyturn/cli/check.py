@@ -1,0 +1,64 @@
+"""`manyturn check`."""
+
+import contextlib
+import sys
+
+from manyturn.cli.output import Exit
+from manyturn.core.errors import FatalError, ModelError
+from manyturn.core.text import printable
+
+
+def check(
+    tasks: str,
+    /,
+    *,
+    protocol: list[str] | None = None,
+    user: str | None = None,
+    tools: str | None = None,
+    model: str | None = None,
+    limit: int = 3,
+    side_effects: bool = False,
+    trust: bool = False,
+    no_sandbox: bool = False,
+) -> Exit:
+    """Check that an environment repeats, forks, ends, and frees what it holds.
+
+    Args:
+        tasks: As for eval: your own Env (py:env.py:MyEnv), a built-in one, or a task file.
+        protocol: The protocol to check; by default those that eval would play. Repeatable.
+        user: A model that plays the user, in place of a script.
+        tools: Tools for the model, such as py:tools.py:TOOLS or mcp:COMMAND.
+        model: Plays each task once. By default the replies are arbitrary, and cost nothing.
+        limit: Check the first so many tasks.
+        side_effects: Allow calls, many times over, to tools that are not declared replayable.
+        trust: Allow the task file to name code to run.
+        no_sandbox: Run the code that a model writes unconfined, with all your rights.
+    """
+    import asyncio
+
+    from manyturn.envs.conformance import CHECKS
+    from manyturn.runs.checking import check_protocols
+    from manyturn.runs.plan import check_counts
+    from manyturn.runs.taskset import load_tasks
+    from manyturn.sandbox.permission import confinement
+
+    check_counts(limit=limit)
+    results = sys.stdout
+
+    async def work() -> Exit:
+        status, chosen = Exit.DONE, load_tasks(tasks, limit=limit, trust=trust)
+        async for name, count, failures in check_protocols(
+            chosen, protocol or (), model=model, user=user, tools=tools, side_effects=side_effects
+        ):
+            verdict = "FAILED" if failures else f"passed ({', '.join(CHECKS)})"
+            lines = [f"{name}, on {count} task{'s' * (count > 1)}: {verdict}", *map(str, failures)]
+            print(printable("\n  ".join(lines)), file=results, flush=True)
+            status = Exit.GATE_FAILED if failures else status
+        return status
+
+    # What the user's own code prints is not a result.
+    with confinement(not no_sandbox), contextlib.redirect_stdout(sys.stderr):
+        try:
+            return asyncio.run(work())
+        except ModelError as error:
+            raise FatalError(str(error)) from error

@@ -1,0 +1,104 @@
+"""The conformance check of whatever `eval` would play, given the same specs."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import cache, partial
+from typing import NamedTuple, NoReturn
+
+from manyturn.context.resources import Resources
+from manyturn.core.calls import Options, Reply
+from manyturn.core.errors import InputError
+from manyturn.core.hashing import digest
+from manyturn.core.interfaces import Env, Model
+from manyturn.core.messages import Json, Message
+from manyturn.envs.conformance import Failure, find_failures
+from manyturn.envs.conformance.arbitrary import Arbitrary
+from manyturn.envs.making import make_env
+from manyturn.envs.tools.env import ToolEnv
+from manyturn.envs.toolset import Toolset
+from manyturn.models import close_model
+from manyturn.runs.plan import ModelSource, NamedModel, PlannedArm, make_plan, name_model
+from manyturn.runs.taskset import TaskSet
+
+
+class Verdict(NamedTuple):
+    """What the check of one protocol found."""
+
+    protocol: str
+    tasks: int
+    failures: list[Failure]
+
+
+async def check_protocols(
+    tasks: TaskSet,
+    protocols: Sequence[str] = (),
+    *,
+    model: ModelSource | None = None,
+    user: ModelSource | None = None,
+    tools: str | None = None,
+    side_effects: bool = False,
+) -> AsyncIterator[Verdict]:
+    """Check each protocol, by default those of the tasks, on every task that it applies to."""
+    await (toolset := Toolset(tools)).check(tasks.by_version.values())
+    async with contextlib.AsyncExitStack() as stack:
+
+        @cache
+        def load(source: ModelSource) -> NamedModel:
+            named = name_model(source)
+            if isinstance(source, str):
+                stack.push_async_callback(close_model, named.model)
+            return named
+
+        policy, speaker = load(model or Arbitrary()), load(user) if user else None
+        plan = make_plan(
+            tasks, [policy], protocols, (), Options(), 1, Resources(), user=speaker, tools=toolset
+        )
+        remembered = _Remembered(speaker.model) if speaker else None
+        journal = None if side_effects else _NoSideEffects()
+
+        def make(arm: PlannedArm, seed: int) -> Env:
+            playable = [task for task in tasks.by_version.values() if task.id in arm.turns]
+            return make_env(
+                *(arm.protocol, playable[seed % len(playable)], seed, tasks.scorer),
+                user=remembered,
+                tools=toolset,
+                journal=journal,
+            )
+
+        for arm in plan.arms:
+            # Among our own tools, the journal stops just those calls that may not be made.
+            guarded = all(isinstance(make(arm, seed), ToolEnv) for seed in range(len(arm.turns)))
+            failures = await find_failures(
+                partial(make, arm),
+                policy.model,
+                seeds=range(len(arm.turns)),
+                side_effects=side_effects or guarded,
+            )
+            yield Verdict(arm.protocol.spec, len(arm.turns), failures)
+
+
+class _Remembered:
+    """Answers a request as it did the first time, as a run's record of a simulated user does."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._replies: dict[str, Reply] = {}
+
+    async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
+        key = digest(messages, options.request(), options.purpose)
+        if key not in self._replies:
+            self._replies[key] = await self._model.reply(messages, options)
+        return self._replies[key]
+
+
+class _NoSideEffects:
+    """A journal is consulted before each call to a tool that is not replayable."""
+
+    def find(self, key: str) -> NoReturn:
+        raise InputError(
+            "The check would call these tools many times over, and they may act on the world. "
+            "If that is harmless, add ,replayable=true to their spec, or pass --side-effects."
+        )
+
+    def save(self, values: Mapping[str, Json]) -> None:
+        """Nothing is ever run."""
