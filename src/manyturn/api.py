@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 from manyturn.analysis.report import Report, analyse
 from manyturn.context.resources import Resources
 from manyturn.core.episodes import Episode
+from manyturn.envs.toolset import Toolset, ToolSource
 from manyturn.models import close_model
 from manyturn.runs import database
 from manyturn.runs.budget import Budget
@@ -66,6 +67,7 @@ async def aevaluate(
     protocols: Sequence[str] = (),
     contexts: Sequence[str] = (),
     user: ModelSource | None = None,
+    tools: ToolSource | None = None,
     scorer: str | None = None,
     repeats: int = 1,
     limit: int | None = None,
@@ -88,6 +90,7 @@ async def aevaluate(
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(confinement(sandbox))
         task_set = load_tasks(tasks, scorer=scorer, limit=limit, trust=trust)
+        await (toolset := Toolset(tools)).check(task_set.by_version.values())
 
         @cache  # A model that is both assistant and user is loaded once.
         def load(spec: str) -> NamedModel:
@@ -103,6 +106,7 @@ async def aevaluate(
         plan = make_plan(
             *(task_set, models, _listed(protocols), _listed(contexts), options, repeats, resources),
             user=None if user is None else adopt(user),
+            tools=toolset,
         )
         with open_store(Path(out)) as store:
             await run_plan(

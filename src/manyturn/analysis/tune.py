@@ -1,8 +1,10 @@
 """Holding the race on a real model: which strategies enter, and how many tasks each stage gets."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from manyturn.analysis.arms import ArmResult
@@ -18,6 +20,7 @@ from manyturn.core.calls import Options
 from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
 from manyturn.core.tasks import Task
+from manyturn.envs.toolset import Toolset
 from manyturn.models import close_model
 from manyturn.runs.budget import Budget
 from manyturn.runs.plan import NamedModel, make_plan, name_model
@@ -46,6 +49,8 @@ class Settings:
     repeats: int
     concurrency: int
     budget_tokens: int | None
+    user: str | None = None
+    tools: str | None = None
 
 
 async def tune(
@@ -56,13 +61,23 @@ async def tune(
     announce: Callable[[str], None],
 ) -> Standings:
     """Race `contexts`, or with none given, the usual strategies."""
-    model, resources = name_model(model_spec), Resources()
-    try:
+    await (tools := Toolset(settings.tools)).check(tasks.by_version.values())
+    async with contextlib.AsyncExitStack() as stack:
+
+        @cache  # A model that is both assistant and user is loaded once.
+        def load(spec: str) -> NamedModel:
+            named = name_model(spec)
+            stack.push_async_callback(close_model, named.model)
+            return named
+
+        model, user = load(model_spec), load(settings.user) if settings.user else None
+        stack.push_async_callback((resources := Resources()).close)
         entrants = _entrants(contexts, model)
-        written = all(task.turns for task in tasks.by_version.values())
-        protocol = settings.protocol or ("script" if written else "sharded")
+        protocol = settings.protocol or _usual_protocol(tasks)
         plan = make_plan(
-            tasks, [model], [protocol], entrants, settings.options, settings.repeats, resources
+            *(tasks, [model], [protocol], entrants, settings.options, settings.repeats, resources),
+            user=user,
+            tools=tools,
         )
         entrants = [each.arm.context for each in plan.arms]
         race, confirm = _halves(tasks, plan.arms[0].turns, settings.options.seed)
@@ -77,11 +92,13 @@ async def tune(
             "confirm": (confirm, protocol),
         }
         with open_store(settings.out) as store:
-            track = _Track(model, resources, store, stages, settings, announce)
+            track = _Track(model, user, tools, resources, store, stages, settings, announce)
             return Standings(await hold_race(await track.admit(entrants), track), track.left_out)
-    finally:
-        await resources.close()
-        await close_model(model.model)
+
+
+def _usual_protocol(tasks: TaskSet) -> str:
+    own = {task.protocol or ("script" if task.turns else "") for task in tasks.by_version.values()}
+    return (own.pop() if len(own) == 1 else "") or "sharded"
 
 
 def _entrants(contexts: Sequence[str], model: NamedModel) -> list[str]:
@@ -116,6 +133,8 @@ def _halves(tasks: TaskSet, usable: Mapping[str, int], seed: int | None) -> tupl
 @dataclass
 class _Track:
     model: NamedModel
+    user: NamedModel | None
+    tools: Toolset
     resources: Resources
     store: Store
     stages: Mapping[Stage, tuple[TaskSet, str]]
@@ -175,9 +194,12 @@ class _Track:
     ) -> dict[str, ArmResult]:
         """Play the stage's tasks from `start`, and read back all of them up to `stop`."""
         (tasks, protocol), settings = self.stages[stage], self.settings
+        theirs = stage != "follow-up"  # Those tasks are ours, and need neither user nor tools.
         plan = make_plan(
             *(tasks, [self.model], [protocol], contexts),
             *(settings.options, settings.repeats, self.resources),
+            user=self.user if theirs else None,
+            tools=self.tools if theirs else None,
             stage=stage,
         )
         await run_plan(

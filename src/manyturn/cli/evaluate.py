@@ -15,6 +15,7 @@ def evaluate(
     protocol: list[str] | None = None,
     context: list[str] | None = None,
     user: str | None = None,
+    tools: str | None = None,
     scorer: str | None = None,
     repeats: int = 1,
     limit: int | None = None,
@@ -38,6 +39,7 @@ def evaluate(
         protocol: How tasks are put to the model; full and sharded by default. Repeatable.
         context: A context strategy in front of the model; none by default. Repeatable.
         user: A model that plays the user, in place of a script.
+        tools: Tools for the model, such as py:tools.py:TOOLS or mcp:COMMAND. Chain with +.
         scorer: A scorer for all tasks, in place of their own.
         repeats: Episodes for each task and arm.
         limit: Use only the first so many tasks.
@@ -58,6 +60,7 @@ def evaluate(
         protocols=protocol or (),
         contexts=context or (),
         user=user,
+        tools=tools,
         scorer=scorer,
         repeats=repeats,
         limit=limit,

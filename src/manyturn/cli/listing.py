@@ -9,19 +9,19 @@ def list_parts(kind: str | None = None, /, *, json: bool = False) -> None:
     """List what a spec can name, with the options of each.
 
     Args:
-        kind: One of models, tasks, protocols, contexts and scorers; all by default.
+        kind: One of models, tasks, protocols, tools, contexts and scorers; all by default.
         json: Print JSON.
     """
     from manyturn.context import CONTEXTS
     from manyturn.core.registry import parse_kind
-    from manyturn.envs.catalogue import PROTOCOLS
+    from manyturn.envs.catalogue import PROTOCOLS, TOOLS
     from manyturn.models import MODELS
     from manyturn.runs.taskset import TASKS
     from manyturn.scorers import SCORERS
 
     parts = {
         registry.kind: registry.catalogue()
-        for registry in (MODELS, TASKS, PROTOCOLS, CONTEXTS, SCORERS)
+        for registry in (MODELS, TASKS, PROTOCOLS, TOOLS, CONTEXTS, SCORERS)
         if kind is None or registry.kind == parse_kind(kind)
     }
     if json:

@@ -16,6 +16,8 @@ def tune(
     out: Path,
     context: list[str] | None = None,
     protocol: str | None = None,
+    user: str | None = None,
+    tools: str | None = None,
     scorer: str | None = None,
     repeats: int = 1,
     limit: int | None = None,
@@ -25,6 +27,7 @@ def tune(
     max_tokens: int | None = None,
     budget_tokens: int | None = None,
     trust: bool = False,
+    no_sandbox: bool = False,
     json: bool = False,
 ) -> Exit:
     """Find the context strategy that works for your model and tasks.
@@ -37,7 +40,9 @@ def tune(
         model: Such as openai:gpt-4o-mini, openai:NAME@URL, hf:NAME or py:app.py:chat.
         out: The file that keeps the run.
         context: A strategy to race, in place of the usual ones. Repeatable.
-        protocol: How tasks are put to the model; sharded by default, or script.
+        protocol: How tasks are put to the model; by default the tasks' own, else sharded.
+        user: A model that plays the user, in place of a script.
+        tools: Tools for the model, such as py:tools.py:TOOLS or mcp:COMMAND. Chain with +.
         scorer: A scorer for all tasks, in place of their own.
         repeats: Episodes for each task and strategy.
         limit: Use only the first so many tasks.
@@ -47,6 +52,7 @@ def tune(
         max_tokens: The cap on each reply. By default the server's own, or 1000 for hf: models.
         budget_tokens: Use as many tasks and strategies as so many tokens allow.
         trust: Allow the task file to name code to run.
+        no_sandbox: Run the code that a model writes unconfined, with all your rights.
         json: Print the result as JSON.
     """
     import asyncio
@@ -57,16 +63,20 @@ def tune(
     from manyturn.analysis.standings import Standings
     from manyturn.runs.plan import check_counts, sampling
     from manyturn.runs.taskset import load_tasks
+    from manyturn.sandbox.permission import confinement
 
     check_counts(repeats=repeats, limit=limit, concurrency=concurrency, budget_tokens=budget_tokens)
     options = sampling(temperature, max_tokens, seed)
-    settings = tuning.Settings(out, protocol, options, repeats, concurrency, budget_tokens)
+    settings = tuning.Settings(
+        out, protocol, options, repeats, concurrency, budget_tokens, user, tools
+    )
 
     def work() -> Standings:
         task_set = load_tasks(tasks, scorer=scorer, limit=limit, trust=trust)
         return asyncio.run(tuning.tune(task_set, model, context or (), settings, notify))
 
-    standings, stopped = until_stopped(work)
+    with confinement(not no_sandbox):
+        standings, stopped = until_stopped(work)
     if standings is None:
         if json and out.exists():
             undecided: dict[str, object] = {"contrasts": [], "best": None, "harmful": None}

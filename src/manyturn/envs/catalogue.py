@@ -1,9 +1,10 @@
 """Every built-in protocol, toolbox and environment, by name."""
 
+from typing import Any
+
 from manyturn.core.interfaces import Env
 from manyturn.core.registry import Registry
 from manyturn.envs import coding, games, protocols, search, support, tools, users
-from manyturn.envs.tools.toolbox import Toolbox
 
 _AREAS = (users, tools, support, coding, search, games)
 
@@ -12,9 +13,10 @@ PROTOCOLS: Registry[Env] = Registry(
     protocols.PROTOCOLS | {name: part for area in _AREAS for name, part in area.PROTOCOLS.items()},
     given=("task", "seed", "scorer", "user", "user_tools"),
 )
-TOOLS: Registry[Toolbox] = Registry(
+TOOLS: Registry[Any] = Registry(
     "tools",
     {name: part for area in _AREAS for name, part in area.TOOLS.items()},
     given=("task", "seed"),
 )
+"""Most make a `Toolbox`. `Toolset` knows the few that make something else."""
 ENVIRONMENTS = {name: part for area in _AREAS for name, part in area.TASKS.items()}

@@ -3,23 +3,36 @@
 from manyturn.core.interfaces import Env, Model, Scorer
 from manyturn.core.registry import Part
 from manyturn.core.tasks import Task
-from manyturn.envs.catalogue import TOOLS
 from manyturn.envs.tools.env import ToolEnv
+from manyturn.envs.tools.station import Journal
 from manyturn.envs.tools.toolbox import UserTools
+from manyturn.envs.toolset import Toolset
 
 FIXED_SEED = "env_seed"
 """The key in a task's `meta` of a seed that draws its instance, the same in every repeat."""
 
 
 def make_env(
-    protocol: Part[Env], task: Task, seed: int, scorer: Scorer, *, user: Model | None = None
+    protocol: Part[Env],
+    task: Task,
+    seed: int,
+    scorer: Scorer,
+    *,
+    user: Model | None = None,
+    tools: Toolset | None = None,
+    journal: Journal | None = None,
 ) -> Env:
-    """The protocol, inside the tools that the task names."""
-    seed = task.meta.get(FIXED_SEED, seed) if task.protocol else seed
+    """The protocol, inside the task's own tools and any that `tools` adds.
+
+    Without a `journal`, every call is run, even to tools that are not replayable.
+    """
+    instance = task.meta.get(FIXED_SEED, seed) if task.protocol else seed
 
     def inner(scorer: Scorer, user_tools: UserTools | None) -> Env:
-        return protocol.build(task=task, seed=seed, scorer=scorer, user=user, user_tools=user_tools)
+        given = {"task": task, "seed": instance, "user": user, "user_tools": user_tools}
+        return protocol.build(scorer=scorer, **given)
 
-    if task.tools is None:
+    if tools is None and task.tools is None:
         return inner(scorer, None)
-    return ToolEnv(inner, scorer, TOOLS.find(task.tools).build(task=task, seed=seed))
+    desk = (tools or Toolset()).desk(task, instance, seed, journal)
+    return inner(scorer, None) if desk is None else ToolEnv(inner, scorer, desk)

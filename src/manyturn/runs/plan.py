@@ -3,7 +3,8 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -13,12 +14,13 @@ from manyturn.core.calls import Options
 from manyturn.core.episodes import Arm
 from manyturn.core.errors import InputError, ManyturnError, NotApplicableError
 from manyturn.core.hashing import digest
-from manyturn.core.interfaces import Env, Model, Scorer
+from manyturn.core.interfaces import Env, Model
 from manyturn.core.registry import Part
 from manyturn.core.tasks import Task
 from manyturn.core.usercode import describe_user_error
 from manyturn.envs.catalogue import PROTOCOLS
 from manyturn.envs.making import make_env
+from manyturn.envs.toolset import Toolset
 from manyturn.models import load_model
 from manyturn.models.app import App
 from manyturn.runs.taskset import TaskSet
@@ -29,6 +31,7 @@ MAX_EPISODES = 5_000_000
 
 ModelSource: TypeAlias = str | Model | Callable[..., Any]
 _Warn: TypeAlias = Callable[[str], None]
+_Build: TypeAlias = Callable[[Part[Env], Task, int], Env]
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +64,7 @@ class Plan:
     repeats: int
     resources: Resources
     user: NamedModel | None = None
+    tools: Toolset = field(default_factory=Toolset)
 
 
 def check_counts(**counts: int | None) -> None:
@@ -99,6 +103,7 @@ def make_plan(
     resources: Resources,
     *,
     user: NamedModel | None = None,
+    tools: Toolset | None = None,
     stage: str | None = None,
 ) -> Plan:
     """Cross models, protocols and contexts. Empty lists of the last two mean the defaults.
@@ -118,12 +123,16 @@ def make_plan(
             "Use fewer repeats, tasks or arms."
         )
     warn: _Warn = log.debug if stage else log.warning
-    turns = {part.spec: _fit(part, tasks, user, warn, chosen=bool(protocols)) for part in parts}
+    tools = tools or Toolset()
+    build = partial(make_env, scorer=tasks.scorer, user=user.model if user else None, tools=tools)
+    turns = {part.spec: _fit(part, tasks, build, warn, chosen=bool(protocols)) for part in parts}
     settings = {
         key: value for key, value in options.request().items() if (key, value) != ("seed", 0)
     } | ({"stage": stage} if stage else {})
     settings |= {"user": user.name} if user else {}
     versions = [user.version] if user else []
+    versions += [tools.version(next(iter(tasks.by_version.values())))] if tools.name else []
+    shown = settings | ({"tools": tools.name} if tools.name else {})
     chains = {
         spec: _check_chain(spec, models[0], tasks, resources, warn) for spec in contexts or ["none"]
     }
@@ -131,9 +140,9 @@ def make_plan(
     for model, (context, chain), protocol in product(models, chains.items(), parts):
         played = protocol.spec, protocol.revision
         arm_id = digest(model.version, *played, chain, settings, *versions)[:16]
-        arm = Arm(arm_id, model.name, protocol.spec, context.strip(), settings)
+        arm = Arm(arm_id, model.name, protocol.spec, context.strip(), shown)
         arms.setdefault(arm_id, PlannedArm(arm, model, protocol, turns[protocol.spec]))
-    return Plan(tasks, list(arms.values()), options, repeats, resources, user)
+    return Plan(tasks, list(arms.values()), options, repeats, resources, user, tools)
 
 
 def _check_chain(
@@ -156,14 +165,14 @@ def _default_protocols(tasks: TaskSet) -> list[str]:
 
 
 def _fit(
-    protocol: Part[Env], tasks: TaskSet, user: NamedModel | None, warn: _Warn, *, chosen: bool
+    protocol: Part[Env], tasks: TaskSet, build: _Build, warn: _Warn, *, chosen: bool
 ) -> dict[str, int]:
     """Try the protocol on every task, and say why it leaves any out."""
     turns: dict[str, int] = {}
     refusals: list[str] = []
     for task in tasks.by_version.values():
         try:
-            turns[task.id] = getattr(_try_build(protocol, task, tasks.scorer, user), "turns", 1)
+            turns[task.id] = getattr(_try_build(protocol, task, build), "turns", 1)
         except NotApplicableError as error:
             refusals.append(f"Task {task.id!r}: {error}.")
     if not turns:
@@ -183,9 +192,9 @@ def _fit(
     return {key: count if isinstance(count, int) else 1 for key, count in turns.items()}
 
 
-def _try_build(protocol: Part[Env], task: Task, scorer: Scorer, user: NamedModel | None) -> Env:
+def _try_build(protocol: Part[Env], task: Task, build: _Build) -> Env:
     try:
-        env = make_env(protocol, task, 0, scorer, user=user.model if user else None)
+        env = build(protocol, task, 0)
     except ManyturnError:
         raise
     except Exception as error:

@@ -21,11 +21,13 @@ from manyturn.core.rollout import rollout
 from manyturn.core.tasks import Task
 from manyturn.envs.making import make_env
 from manyturn.runs.budget import Budget, BudgetSpentError, tokens_of
+from manyturn.runs.journal import StoreJournal
 from manyturn.runs.plan import Plan, PlannedArm
 from manyturn.runs.progress import Progress
 from manyturn.runs.recording import Recorder
 from manyturn.runs.store import Slot, Store
 from manyturn.runs.summary import summarise
+from manyturn.runs.traces import TracedScorer
 
 log = logging.getLogger("manyturn")
 
@@ -108,10 +110,15 @@ class _Runner:
         options = self.plan.options
         # No arm in the seed: arms share the calls that they have in common, and contrasts pair up.
         seed = derive_seed(options.seed, job.task.id, job.slot.repeat, job.slot.branch)
-        model = _Counted(self.models[job.arm.arm.id], self.progress, job.turns)
+        arm_id, scorer = job.arm.arm.id, TracedScorer(self.plan.tasks.scorer)
+        model = _Watched(self.models[arm_id], scorer, self.progress, job.turns)
         try:
-            user = self.users.get(job.arm.arm.id)
-            env = make_env(job.arm.protocol, job.task, seed, self.plan.tasks.scorer, user=user)
+            env = make_env(
+                *(job.arm.protocol, job.task, seed, scorer),
+                user=self.users.get(arm_id),
+                tools=self.plan.tools,
+                journal=StoreJournal(self.store, arm_id, job.task, seed),
+            )
             self.save(job, await rollout(model, env, replace(options, seed=seed)), model.turns_left)
         except BudgetSpentError as error:
             # Not raised yet: that would cancel calls that are already being paid for.
@@ -128,7 +135,10 @@ class _Runner:
         summary = summarise(episode)
         self.store.save_episode(job.slot, episode, summary)
         self.budget.note_episode(sum(map(tokens_of, episode.calls())))
-        self.progress.add_episode(turns_left, self.budget.spent_tokens, failed=not episode.score)
+        self.progress.add_episode(
+            turns_left - 1, self.budget.spent_tokens, failed=not episode.score
+        )
+        self.progress.add_turn()
         if summary.prompt_cut:
             self.warn_once("cut", f"{job.arm.model.name} seems to cut long prompts silently.")
         if episode.score:
@@ -149,16 +159,22 @@ class _Runner:
 
 
 @dataclass(slots=True)
-class _Counted:
-    """Moves the progress bar on at each turn, as episodes in a batch all end together."""
+class _Watched:
+    """Moves the progress bar on at each turn, as episodes in a batch all end together.
+
+    Tool steps are not turns. The last turn counts only once the episode has ended, as it may go
+    on for longer than expected.
+    """
 
     model: Model
+    scorer: TracedScorer
     progress: Progress
     turns_left: int
 
     async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
         reply = await self.model.reply(messages, options)
-        if self.turns_left:
+        self.scorer.note(reply)
+        if self.turns_left > 1 and not reply.message.tool_calls:
             self.turns_left -= 1
             self.progress.add_turn()
         return reply

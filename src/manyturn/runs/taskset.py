@@ -16,7 +16,9 @@ from manyturn.core.specs import needs_trust, spec_name
 from manyturn.core.tasks import Task
 from manyturn.core.usercode import describe_user_error
 from manyturn.envs.catalogue import ENVIRONMENTS
+from manyturn.envs.toolset import Toolset
 from manyturn.runs.instances import instances_of_env
+from manyturn.runs.pairs import whole_pairs
 from manyturn.scorers import TaskScorer
 from manyturn.suites import SUITES
 from manyturn.tasks.families import FAMILIES
@@ -31,7 +33,7 @@ TASKS: Registry[Records] = Registry("tasks", {**FAMILIES, **ENVIRONMENTS, **SUIT
 
 @dataclass(frozen=True, slots=True)
 class TaskSet:
-    """Tasks by a hash of their content and their scorer's source, and where they came from."""
+    """Tasks by a hash of their content and of the code that they name, and where they came from."""
 
     by_version: Mapping[str, Task]
     scorer: TaskScorer
@@ -67,8 +69,10 @@ def load_tasks(
         origin, tasks = "python", make_tasks(source, check)
     if not tasks:
         raise InputError("There are no tasks to run. Give at least one.")
-    chosen = (_with_scorer(task, scorer) for task in tasks[:limit])
-    by_version = {digest(task, grader.revision(task)): task for task in chosen}
+    chosen, tools = whole_pairs([_with_scorer(task, scorer) for task in tasks[:limit]]), Toolset()
+    by_version = {
+        digest(task, grader.revision(task) + tools.revision(task)): task for task in chosen
+    }
     return TaskSet(by_version, grader, origin, {task.id for task in tasks})
 
 

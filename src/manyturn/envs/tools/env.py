@@ -1,76 +1,129 @@
 """The `Env` that puts tools around a protocol."""
 
 from collections.abc import Callable, Sequence
+from itertools import count
 
-import msgspec
 from msgspec.structs import replace
 
 from manyturn.core.episodes import Ending, Score, Step
-from manyturn.core.errors import describe
+from manyturn.core.errors import InputError
 from manyturn.core.interfaces import Env, Scorer
-from manyturn.core.messages import Json, Message, ToolCall
+from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
-from manyturn.envs.tools.toolbox import Tool, Toolbox, ToolError, UserTools
-
-MAX_STEPS = 20
+from manyturn.envs.dialogue import with_metrics
+from manyturn.envs.tools.desk import Desk
+from manyturn.envs.tools.station import Result
+from manyturn.envs.tools.toolbox import Toolbox, UserTools
+from manyturn.scorers.actions.trace import ERROR
 
 
 class ToolEnv:
     """Runs the calls in a reply. Only a reply without any goes on to the protocol.
 
-    The protocol's scorer is shown the whole transcript and the tools' state.
+    The protocol's scorer is shown the whole transcript and the tools' state. A protocol may have
+    `interject()`, which is called after each tool step and gives messages to follow the results.
     """
 
     def __init__(
-        self, protocol: Callable[[Scorer, UserTools], Env], scorer: Scorer, toolbox: Toolbox
+        self, protocol: Callable[[Scorer, UserTools], Env], scorer: Scorer, tools: Desk | Toolbox
     ) -> None:
-        self._scorer, self._toolbox = scorer, toolbox
-        self._tools: Sequence[Tool] = ()
+        self._scorer = scorer
+        self._desk = tools if isinstance(tools, Desk) else Desk.of(tools)
         self._messages: list[Message] = []
-        self._steps = 0
+        self._ids: set[str] = set()
+        self._steps = self._calls = self._failures = 0
+        self._score: Score | None = None
+        self._earned = 0.0
         self._protocol = protocol(self, self)
         self.turns = getattr(self._protocol, "turns", 1)
 
     async def start(self) -> Step:
-        self._tools = await self._toolbox.open()
-        offered = tuple(tool.definition() for tool in self._tools if not tool.for_user)
-        return self._note(replace(await self._protocol.start(), tools=offered))
+        await self._desk.open()
+        step = self._note(await self._protocol.start())
+        return replace(step, tools=self._desk.definitions(for_user=False))
 
     async def step(self, reply: Message) -> Step:
-        self._messages.append(reply)
-        self._steps = self._steps + 1 if reply.tool_calls else 0
         if not reply.tool_calls:
+            self._messages.append(reply)
+            self._steps = 0
             return self._note(await self._protocol.step(reply))
-        if self._steps > MAX_STEPS:
-            return Step(ending=Ending("truncated", "max_tool_steps"))
-        return self._note(Step(tuple([await self._run(call, False) for call in reply.tool_calls])))
+        named = self._with_ids(reply)
+        self._messages.append(named)
+        step = await self._tool_step(named)
+        return self._note(step if named is reply else replace(step, replacement=named))
 
     async def close(self) -> None:
         try:
             await self._protocol.close()
         finally:
-            await self._toolbox.close()
+            await self._desk.close()
 
     async def score(self, task: Task, messages: Sequence[Message], state: Json) -> Score:
-        return await self._scorer.score(task, tuple(self._messages), self._toolbox.state())
+        own = self._desk.state()
+        return await self._scorer.score(task, tuple(self._messages), state if own is None else own)
 
     @property
     def definitions(self) -> tuple[dict[str, Json], ...]:
-        return tuple(tool.definition() for tool in self._tools if tool.for_user)
+        return self._desk.definitions(for_user=True)
 
     async def results(self, reply: Message) -> tuple[Message, ...]:
-        return tuple([await self._run(call, True) for call in reply.tool_calls])
+        return _tool_messages(reply, await self._desk.answer(reply.tool_calls, by_user=True))
+
+    async def _tool_step(self, reply: Message) -> Step:
+        self._steps += 1
+        if self._steps > (cap := self._desk.limits.steps):
+            # Answered all the same, so that the transcript stays one that a server accepts.
+            refusal = Result(f"Not run: the limit is {cap} tool steps in a row.", failed=True)
+            refusals = _tool_messages(reply, [refusal] * len(reply.tool_calls))
+            return Step(refusals, ending=Ending("truncated", "max_tool_steps"))
+        results = await self._desk.answer(reply.tool_calls, by_user=False)
+        self._calls += len(results)
+        self._failures += sum(result.failed for result in results)
+        interjection = tuple(getattr(self._protocol, "interject", tuple)())
+        if interjection:
+            self._steps = 0
+        return Step(_tool_messages(reply, results) + interjection)
+
+    def _with_ids(self, reply: Message) -> Message:
+        """Give a new id to each call that has none, or one that was used before."""
+        calls = []
+        for call in reply.tool_calls:
+            if not call.id or call.id in self._ids:
+                # Nine letters or digits, the one form that every provider takes.
+                fresh = (f"call{number:05}" for number in count(len(self._ids) + 1))
+                call = replace(call, id=next(each for each in fresh if each not in self._ids))
+            self._ids.add(call.id)
+            calls.append(call)
+        return (
+            reply if tuple(calls) == reply.tool_calls else replace(reply, tool_calls=tuple(calls))
+        )
 
     def _note(self, step: Step) -> Step:
+        """Follow the transcript as `rollout` does, and add the tools' state and figures."""
+        if step.tools:
+            raise InputError("This environment offers tools of its own. Leave out --tools.")
+        if self._messages:
+            self._earned += step.reward
+            if step.replacement is not None:
+                self._messages[-1] = step.replacement
+            elif step.prefill is not None and not step.messages and step.ending is None:
+                self._messages.pop()
         self._messages += step.messages
-        return replace(step, state=self._toolbox.state()) if step.state is None else step
+        self._score = step.score or self._score
+        # On every step, since an episode that outgrows the context ends without another.
+        score = self._score or Score(min(1.0, max(0.0, self._earned)))
+        score = with_metrics(
+            score,
+            tool_calls=self._calls,
+            tool_error_rate=self._failures / self._calls if self._calls else None,
+            **(self._desk.faults.metrics(score.value) if self._desk.faults else {}),
+        )
+        state = self._desk.state() if step.state is None else step.state
+        return replace(step, score=score, state=state, tools=None)
 
-    async def _run(self, call: ToolCall, by_user: bool) -> Message:
-        try:
-            if call.name not in [tool.name for tool in self._tools if tool.for_user == by_user]:
-                raise ToolError(f"There is no tool {call.name!r}.")
-            arguments = msgspec.json.decode(call.arguments.strip() or "{}", type=dict[str, Json])
-            text = await self._toolbox.call(call.name, arguments)
-        except Exception as error:
-            text = f"Error: {error if isinstance(error, ToolError) else describe(error)}"
-        return Message("tool", text, tool_call_id=call.id)
+
+def _tool_messages(reply: Message, results: Sequence[Result]) -> tuple[Message, ...]:
+    return tuple(
+        Message("tool", ERROR * result.failed + result.text, tool_call_id=call.id)
+        for call, result in zip(reply.tool_calls, results, strict=True)
+    )

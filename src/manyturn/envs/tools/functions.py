@@ -1,64 +1,91 @@
-"""Plain typed functions, or the public methods of an object, as a toolbox."""
+"""A plain typed function, or the public methods of an object, as a toolbox."""
 
 import inspect
-import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from manyturn.core.messages import Json
 from manyturn.core.usercode import call_user_code
-from manyturn.envs.tools.toolbox import Tool, ToolError
+from manyturn.envs.tools.signatures import Signature, signature_of
+from manyturn.envs.tools.toolbox import Tool
+from manyturn.envs.tools.values import as_text
 
 _NOT_TOOLS = ("state", "close")
 
 
+class FunctionTool:
+    """One function. It holds nothing of an episode, so all episodes share it."""
+
+    stateless = True
+
+    def __init__(self, function: Callable[..., Any], *, replayable: bool) -> None:
+        self.replayable = replayable
+        self._function = function
+        self._signature = signature_of(function, function.__name__)
+        self.tools = [self._signature.tool]
+
+    async def open(self) -> Sequence[Tool]:
+        return self.tools
+
+    async def call(self, name: str, arguments: dict[str, Json]) -> str:
+        return as_text(await call_user_code(self._signature.bind(self._function, arguments)))
+
+    def state(self) -> Json:
+        return None
+
+    async def close(self) -> None:
+        pass
+
+
 class MethodTools:
-    """An object's public methods are the tools. It may also have `state()` and `close()`."""
+    """An object's public methods are the tools. It may also have `state()` and `close()`.
+
+    They run on the event loop, so one that is slow must be `async`.
+    """
 
     def __init__(self, world: Any) -> None:
         self.replayable = bool(getattr(world, "replayable", False))
         self._world = world
-        self._functions: dict[str, Callable[..., Any]] = {
-            name: getattr(world, name)
-            for name, member in inspect.getmembers(type(world), inspect.isfunction)
-            if not name.startswith("_") and name not in _NOT_TOOLS
-        }
+        self._kind: type = type(world)
 
     async def open(self) -> Sequence[Tool]:
-        theirs = getattr(self._world, "user_tools", ())
-        return [
-            Tool(name, inspect.getdoc(function) or "", _schema(function), name in theirs)
-            for name, function in self._functions.items()
-        ]
+        return method_tools(self._kind, getattr(self._world, "user_tools", ()))
 
     async def call(self, name: str, arguments: dict[str, Json]) -> str:
-        function = self._functions[name]
-        try:
-            typed = msgspec.convert(arguments, _arguments(function), strict=False)
-        except msgspec.ValidationError as error:
-            raise ToolError(str(error)) from error
-        result = await call_user_code(function, **msgspec.structs.asdict(typed))
-        return result if isinstance(result, str) else msgspec.json.encode(result).decode()
+        call = methods_of(self._kind)[name].bind(getattr(self._world, name), arguments)
+        return as_text(await settled(call()))
 
     def state(self) -> Json:
         return msgspec.to_builtins(self._world.state()) if hasattr(self._world, "state") else None
 
     async def close(self) -> None:
         if close := getattr(self._world, "close", None):
-            await call_user_code(close)
+            await settled(close())
 
 
-def _arguments(function: Callable[..., Any]) -> type[msgspec.Struct]:
-    hints = typing.get_type_hints(function, include_extras=True)
-    fields: list[Any] = [
-        (name, hints.get(name, Any), *([] if each.default is each.empty else [each.default]))
-        for name, each in inspect.signature(function).parameters.items()
+@lru_cache(maxsize=256)
+def methods_of(kind: type) -> Mapping[str, Signature]:
+    """The methods of a class that are tools, by name."""
+    return {
+        name: signature_of(
+            member, name, unbound=not isinstance(inspect.getattr_static(kind, name), staticmethod)
+        )
+        for name, member in inspect.getmembers(kind, inspect.isfunction)
+        if not name.startswith("_") and name not in _NOT_TOOLS
+    }
+
+
+def method_tools(kind: type, user_tools: Sequence[str]) -> list[Tool]:
+    """The tools of a class, of which the simulated user holds those named."""
+    return [
+        replace(each.tool, for_user=name in user_tools) for name, each in methods_of(kind).items()
     ]
-    return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
 
 
-def _schema(function: Callable[..., Any]) -> dict[str, Json]:
-    schema: dict[str, Json] = msgspec.json.schema(_arguments(function))["$defs"]["Arguments"]
-    return {key: schema[key] for key in ("type", "properties", "required")}
+async def settled(result: Any) -> Any:
+    """The result of a call that may have been `async`."""
+    return await result if inspect.isawaitable(result) else result

@@ -1,10 +1,11 @@
 """What a set of tools must offer, whether functions, a server or a built-in world."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from manyturn.core.messages import Json, Message
+from manyturn.core.tasks import Task
 
 
 class ToolError(Exception):
@@ -21,6 +22,8 @@ class Tool:
     """The JSON Schema of its arguments."""
     for_user: bool = False
     """Held by the simulated user, and hidden from the assistant."""
+    read_only: bool = False
+    """It changes nothing, so it may run beside other calls, and again after a crash."""
 
     def definition(self) -> dict[str, Json]:
         """The OpenAI-style form."""
@@ -29,7 +32,11 @@ class Tool:
 
 
 class Toolbox(Protocol):
-    """The tools of one episode. Making one costs nothing; `open` starts what it needs."""
+    """The tools of one episode. Making one costs nothing; `open` starts what it needs.
+
+    It may also have `stateless = True`, if no call depends on an earlier one; and
+    `revision`, a string that changes with any outside data that it serves.
+    """
 
     replayable: bool
     """Whether calls act on nothing outside the episode, so that they may be run again."""
@@ -45,6 +52,19 @@ class Toolbox(Protocol):
 
     async def close(self) -> None:
         """Free what it holds, even if `open` failed or never ran."""
+
+
+@dataclass(frozen=True, slots=True)
+class Kit:
+    """Makes a toolbox for each episode."""
+
+    make: Callable[[Task, int], Toolbox]
+    """Takes the task and the seed."""
+    revision: str = ""
+    """A hash of the source, if that is the user's own."""
+    reads_task: bool = False
+    tools: Sequence[Tool] | None = None
+    """What the toolbox will list, if that is known without opening one."""
 
 
 class UserTools(Protocol):

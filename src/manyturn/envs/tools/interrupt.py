@@ -1,0 +1,58 @@
+"""A user who changes the request while the agent is at work."""
+
+from random import Random
+
+from msgspec.structs import replace
+
+from manyturn.core.episodes import Step
+from manyturn.core.errors import NotApplicableError
+from manyturn.core.interfaces import Env, Scorer
+from manyturn.core.messages import Message
+from manyturn.core.tasks import Decoy, Task
+from manyturn.envs.dialogue import Dialogue, Steps, finish, with_metrics
+from manyturn.envs.protocols.needs import Positive, shards_of
+
+
+def interrupt(task: Task, scorer: Scorer, seed: int, *, after: Positive = 1) -> Env:
+    """The request changes after so many tool steps: a decoy is undone, or the last shard comes."""
+    shards = list(shards_of(task))
+    decoys = [decoy for decoy in task.decoys if decoy.answer != task.answer]
+    if not decoys:
+        if len(shards) < 2:
+            raise NotApplicableError("it has one shard and no `decoys`, so nothing can change")
+        return _Interrupted(task, scorer, "\n".join(shards[:-1]), shards[-1], None, after)
+    decoy = Random(seed).choice(decoys)
+    if decoy.replaces is None:
+        change = f'Wait, please disregard this: "{decoy.text}"'
+        shards.insert(1, decoy.text)
+    else:
+        change = f'Wait, I was wrong to say "{decoy.text}" I meant: "{shards[decoy.replaces - 1]}"'
+        shards[decoy.replaces - 1] = decoy.text
+    return _Interrupted(task, scorer, "\n".join(shards), decoy.undo or change, decoy, after)
+
+
+class _Interrupted(Dialogue):
+    def __init__(
+        self, task: Task, scorer: Scorer, request: str, change: str, decoy: Decoy | None, after: int
+    ) -> None:
+        self._change, self._steps_left = change, after
+        self._said = False
+
+        async def play(chat: Dialogue) -> Steps:
+            yield chat.say(request)
+            if not (interrupted := self._said):
+                yield self._say_change()
+            score = await chat.grade()
+            superseded = await chat.grade(replace(task, answer=decoy.answer)) if decoy else None
+            stale = None if superseded is None else superseded.passed and not score.passed
+            yield finish(with_metrics(score, interrupted_rate=interrupted, stale_rate=stale))
+
+        super().__init__(task, scorer, play, turns=2)
+
+    def interject(self) -> tuple[Message, ...]:
+        self._steps_left -= 1
+        return () if self._steps_left or self._said else self._say_change().messages
+
+    def _say_change(self) -> Step:
+        self._said = True
+        return self.say(self._change)
