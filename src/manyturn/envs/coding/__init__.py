@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-TASKS: dict[str, Callable[..., Any]] = {}
-PROTOCOLS: dict[str, Callable[..., Any]] = {}
-TOOLS: dict[str, Callable[..., Any]] = {}
+from manyturn.envs.coding import attempts, interpreter, questions, repair
+
+TASKS: dict[str, Callable[..., Any]] = {"code-repair": repair.tasks, "sql": questions.tasks}
+PROTOCOLS: dict[str, Callable[..., Any]] = {"attempts": attempts.attempts}
+TOOLS: dict[str, Callable[..., Any]] = {"python": interpreter.python}

@@ -1,0 +1,1 @@
+"""What runs inside the sandbox. It sees no other part of manyturn, and must start quickly."""

@@ -1,0 +1,1 @@
+"""The scorers that run a reply in the sandbox."""
