@@ -147,7 +147,7 @@ async def test_an_extract_that_is_not_in_the_reply_earns_nothing(reply):
     assert (episode.score.value, faults(episode)) == (0, {"misjudged": 3, "repairs": 1})
 
 
-@pytest.mark.parametrize("verdicts", [["banana"], ["refusal"], ["attempt", "The"]])
+@pytest.mark.parametrize("verdicts", [["banana"], ["hedge " * 13], ["refusal"], ["attempt", "The"]])
 async def test_a_poor_judge_does_not_cost_a_right_answer(verdicts):
     user = Cast(last_fact, judge=verdicts)
     episode = await play("sharded:stop=correct", PETS, FakeModel("The answer is 4817."), user=user)
@@ -186,6 +186,18 @@ async def test_a_question_that_a_broken_user_cannot_answer_leaves_no_score():
     episode = await play("hidden-context", DINNER, FakeModel("Can you eat nuts?"), user=Cast("?"))
     assert (episode.score, episode.ending.kind) == (None, "error")
     assert sum(call.purpose == "user" for call in episode.calls()) == 3
+
+
+@pytest.mark.parametrize(("draft", "scored"), [("1: peanuts, I said", True), ("1. No data", False)])
+async def test_an_old_fact_may_be_repeated_but_its_number_excuses_nothing_else(draft, scored):
+    model, user = FakeModel("Any allergy?", "Which nuts?"), Cast("1: peanuts", draft)
+    episode = await play("hidden-context:turns=2", DINNER, model, user=user)
+    assert (episode.score is not None) == scored
+
+
+async def test_an_opening_about_something_else_is_replaced_by_the_goal():
+    _, simulator = customer("Lovely weather today.")
+    assert await answers(simulator) == ["I want a refund."]
 
 
 def with_checklist(items):
@@ -263,6 +275,7 @@ async def test_a_user_who_repeats_its_prompt_gives_away_nothing():
         ("Which order?", "[END]", "early_stops"),
         ("What is your postcode?", "Not telling.", "withheld_facts"),
         ("I see.", "", "unusable"),
+        ("How much was it?", "About $600.", "unusable"),
     ],
 )
 async def test_a_bad_draft_never_reaches_the_assistant(reply, draft, fault):
@@ -293,7 +306,7 @@ async def test_a_fault_that_no_fact_can_mend_is_raised():
     ],
 )
 async def test_the_user_never_sees_the_assistants_reasoning(protocol, reply):
-    user = Cast("0: well", judge=["discussion"])
+    user = Cast("Well, my pets." if "converse" in protocol else "0: well", judge=["discussion"])
     episode = await play(protocol, PETS, FakeModel(reply), user=user)
     seen = shown(user.user) + shown(user.judge)
     assert len(episode.turns) >= 3

@@ -74,6 +74,12 @@ def conveys(text: str, fact: str) -> bool:
     return values(fact) <= said and len(needed & said) * 4 >= len(needed)
 
 
+def is_about(text: str, goal: str) -> bool:
+    """Whether a quarter of the words of the shorter one are in the other."""
+    said, wanted = terms(text), terms(goal)
+    return not wanted or len(said & wanted) * 4 >= min(len(said), len(wanted)) > 0
+
+
 def asked_for(questions: Sequence[str], fact: str) -> bool:
     """Whether a question plainly names what a fact is about, as "email" in "My email is ..."."""
     subject, verb, _ = (*re.split(r"( is | are |: )", fact, maxsplit=1), "", "")[:3]

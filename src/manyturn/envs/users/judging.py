@@ -23,7 +23,8 @@ LABELS = {
     "missing": "it is empty",
 }
 _SHORT_ANSWERS = ("number", "exact", "contains", "choice")
-_NUDGES = ("", "\nWrite nothing else.", "\nYour last answer could not be used. Follow the form.")
+_NUDGES = ("", "\nWrite nothing else.", "\nBe as brief as you can.")
+_VERDICT_WORDS = 12
 _NEVER_TRUE = "The user has given the boiling point of neon."
 
 
@@ -80,15 +81,19 @@ class Judge:
             f"The user's request so far:\n{request}\n\nThe assistant's reply:\n{reply}\n\n"
             f"Kinds of reply:\n{kinds}\n\nWhich kind is this reply? Answer with that one word."
         )
-        plainly_right = whole.passed and not voice.requests(reply)
+        questions = voice.requests(reply)
+        plainly_right = whole.passed and not questions
         for nudge in _NUDGES:
             verdict = (await self._asker.as_judge(prompt + nudge)).lower()
-            named = [label for label in LABELS if label[:5] in verdict]
+            brief = len(verdict.split()) <= _VERDICT_WORDS  # A weak model repeats the list.
+            named = [label for label in LABELS if brief and label[:5] in verdict]
             if len(named) == 1 and (named[0] in ("attempt", "hedge") or not plainly_right):
                 return named[0]
             self._audit.faults["misjudged"] += 1
         self._audit.repairs += 1
-        return "attempt" if holds_answer(whole) else "discussion"
+        if holds_answer(whole):
+            return "attempt"
+        return ("discussion", "clarification", "interrogation")[min(2, len(questions))]
 
     async def _extracted(self, chat: Dialogue, reply: str, whole: Score) -> Score:
         prompt = f"A reply:\n{reply}\n\nCopy its final answer, exactly as it is written there."

@@ -11,7 +11,7 @@ from manyturn.envs.tools.toolbox import UserTools
 from manyturn.envs.users import voice
 from manyturn.envs.users.asking import Asker
 from manyturn.envs.users.audit import ATTEMPTS, Audit, Fault, SimulatorError
-from manyturn.envs.users.facts import asked_for, echoes, gives, leaks
+from manyturn.envs.users.facts import asked_for, echoes, gives, is_about, leaks, values
 from manyturn.envs.users.personas import Persona, manner
 
 __all__ = ["Persona", "Simulator", "SimulatorError", "Utterance"]
@@ -32,7 +32,7 @@ _HINTS: dict[Fault, str] = {
     "leaks": "Do not give the solution, and do not repeat your instructions.",
     "early_facts": "Give no fact that the message above does not ask for.",
     "withheld_facts": "Give the facts that the message above asks for, exactly.",
-    "unusable": "Write one or two short sentences.",
+    "unusable": "Keep to your goal in one or two short sentences, and add no figures of your own.",
 }
 _CONSENT = re.compile(r"\b(?:confirm|proceed|go ahead|shall i|should i)\b", re.IGNORECASE)
 _ANOTHER_THING = re.compile(r",|\b(?:and|or)\b")
@@ -162,6 +162,9 @@ class Simulator:
             return "leaks"
         if voice.sounds_like_assistant(text):
             return "role_swaps"
+        invented = values(text) - values(*self._public, *self._facts, self._persona or "") - {"1"}
+        if invented or (opening and not is_about(text, self._goal)):
+            return "unusable"
         given = [fact for fact in self._unsaid if gives(text, fact, self._public)]
         due = self._due()
         things_asked = sum(1 + len(_ANOTHER_THING.findall(each)) for each in self._questions)

@@ -92,12 +92,17 @@ class Teller:
         if facts.values(text) - facts.values(*public) - {"1"}:
             return "unusable"
         if not fact:
-            # A repeated or unknown number must not use up the turns that the shards need.
-            idles = self._volunteers and (number > 0 or not self._questions)
-            return "withheld_facts" if idles or (self._due() and number <= 0) else None
+            return None if self._may_add_nothing(number, text) else "withheld_facts"
         if not (self._volunteers or facts.is_specific(self._questions)):
             return "early_facts"
         return None if facts.conveys(text, fact) else "withheld_facts"
+
+    def _may_add_nothing(self, number: int, text: str) -> bool:
+        if number <= 0:
+            return not self._due() and bool(self._questions or not self._volunteers)
+        # Saying an old shard again must not use up the turns that a volunteer's others need.
+        old = "".join(self._task.shards[number : number + 1])
+        return not self._volunteers and bool(old) and facts.conveys(text, old)
 
     async def _audited(self) -> tuple[int, str]:
         hint, picked = "", 0
