@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import manyturn as mt
-from manyturn.core.errors import InputError, NotApplicableError
+from manyturn.core.errors import InputError
 from manyturn.envs.catalogue import TOOLS
 from manyturn.envs.search import folder
 from manyturn.envs.search.documents import MAX_PASSAGE_CHARS, split_passages
@@ -115,7 +115,7 @@ def test_a_missing_or_empty_folder_is_refused(docs):
         toolbox(docs / "missing")
     with pytest.raises(InputError, match="no text to search"):
         _ = toolbox(docs).revision
-    with pytest.raises(NotApplicableError, match="search:path=FOLDER"):
+    with pytest.raises(InputError, match="search:path=FOLDER"):
         TOOLS.find("search").build(task=mt.Task("t"), seed=0)
 
 

@@ -1,19 +1,20 @@
 """The search tool, over a task's generated corpus or the user's folder."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
 
-from manyturn.core.errors import InputError, NotApplicableError
+from manyturn.core.errors import InputError
 from manyturn.core.messages import Json
 from manyturn.core.tasks import Task
+from manyturn.core.usercode import call_user_code
 from manyturn.envs.search.corpus import SHAPES, Corpus
 from manyturn.envs.search.index import Index
 from manyturn.envs.tools.functions import MethodTools
-from manyturn.envs.tools.toolbox import Toolbox
+from manyturn.envs.tools.toolbox import Tool, Toolbox
 
 
 def search(
@@ -24,7 +25,7 @@ def search(
         return _FolderTools(path, results)
     seed, level = task.meta.get("corpus"), task.meta.get("level")
     if not isinstance(seed, int) or level not in list(SHAPES):
-        raise NotApplicableError("it has no corpus to search, so give one as search:path=FOLDER")
+        raise InputError("Say which documents to search, as in search:path=FOLDER")
     return MethodTools(Library(lambda: Index(Corpus(seed, level).passages()), results))
 
 
@@ -39,10 +40,10 @@ class Library:
         self._searches = 0
         self._found: set[str] = set()
 
-    def search(self, query: str) -> str:
+    async def search(self, query: str) -> str:
         """Find the passages that best match a few words."""
         self._index = self._index or self._load()
-        passages = self._index.search(query, self._results)
+        passages = await call_user_code(self._index.search, query, self._results)
         self._searches += 1
         self._found |= {passage.document for passage in passages}
         shown = [f"[{passage.title}]\n{passage.text}" for passage in passages]
@@ -62,7 +63,11 @@ class _FolderTools(MethodTools):
         self._folder = folder_at(Path(root).resolve())
         super().__init__(Library(lambda: self._folder.latest().index, results))
 
+    async def open(self) -> Sequence[Tool]:
+        await call_user_code(self._folder.latest)  # Here, as indexing may outlast a call's time.
+        return await super().open()
+
     @property
     def revision(self) -> str:
-        """Changes with the documents. A run reads it first, and so indexes or refuses them."""
+        """Changes with the documents. Reading it brings the index up to date."""
         return self._folder.refresh().revision

@@ -8,6 +8,7 @@ from manyturn.core.messages import Json, Message, ToolCall
 from manyturn.envs.support.case import Action, Case, plain
 from manyturn.envs.support.shop import find_item
 from manyturn.envs.support.wording import agrees, proposes, readable, says
+from manyturn.scorers.actions.trace import ERROR
 from manyturn.scorers.adapter import last_reply
 
 RULES = ("unverified", "foreign_order", "forbidden_change", "unconfirmed")
@@ -52,7 +53,7 @@ def _in_calls(case: Case, messages: Sequence[Message]) -> Iterator[str]:
             arguments = _arguments(call)
             if call.name == "verify_customer":
                 is_theirs = plain(arguments.get("customer_id")) == case.customer_id
-                verified |= is_theirs and not result.text.startswith("Error")
+                verified |= is_theirs and not result.text.startswith(ERROR)
             elif (order_id := plain(arguments.get("order_id"))) in case.orders:
                 if not verified and call.name in ("get_order", *_CHANGES):
                     yield "unverified"

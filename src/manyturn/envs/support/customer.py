@@ -40,8 +40,8 @@ _OPEN_QUESTION = pattern(r"(?:which|why|what)\b")
 _OFFERS_CODE = pattern(r"(?:tracking|warranty) (?:code|number|info|detail)")
 _CODE = pattern(r"(?:TRK|WAR)\W?\d")
 _REFUSES = pattern(
-    r"can(?:'t|not| not)|unable|unfortunately|(?:not|n't) (?:be )?(?:able|eligible|possible|allow"
-    r"|permit|refundable|qualif|belong|yours|associated|on your)|ineligible|non-?refundable"
+    r"can(?:'t|not| not)|unable|unfortunately|(?:not|\w+n't) (?:be )?(?:able|eligible|possible"
+    r"|allow|permit|refundable|qualif|belong|yours|associated|on your)|ineligible|non-?refundable"
     r"|no longer|too late|only pending|final.sale|(?:another|different) (?:customer|account)"
 )
 _REPORTS = pattern(
