@@ -19,7 +19,7 @@ SCRIPT = mt.Task(
         mt.ScriptTurn("And 2 and 2?", "4"),
     ),
 )
-FOR_SHARDS = [name for name in SCRIPTED if name != "script"]
+FOR_SHARDS = [name for name in SCRIPTED if name not in ("script", "in-place")]
 
 
 async def test_full_and_concat_are_one_message_after_the_system_prompt():
