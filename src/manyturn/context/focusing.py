@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from operator import or_
 
 from manyturn.context.chat import Chat, Exchange, History, flat, joined
 from manyturn.context.reading import words_of
@@ -24,8 +26,10 @@ def focus(inner: Model) -> Model:
     """Gather the facts that the user gave over several turns, and drop the replies they ignored."""
 
     def rewrite(chat: Chat) -> History | None:
+        if len(chat.past) < _LEAST_EXCHANGES:
+            return None
         now = speech(words_of(chat.request))
-        if now.points_far or not (briefing := _briefing(chat, now)):
+        if not (briefing := _briefing(chat, now)) or now.points_far:
             return None
         if _ONE_BY_ONE.search(words_of([*chat.system, chat.earlier[0]])):
             return None
@@ -53,12 +57,16 @@ def _briefing(chat: Chat, now: Speech) -> Sequence[Exchange]:
             return ()
     elif not (now.tells and said and said[0].inquires):
         return ()
-    english = now.english.union(*(each.english for each in said))
-    on_topic = any(now.words & each.words for each in said) or any(map(str.isdigit, now.opening))
-    if len(said) < _LEAST_EXCHANGES or len(english) < _LEAST_ENGLISH_WORDS:
+    if len(said) < _LEAST_EXCHANGES or not _in_english([now, *said]):
         return ()
+    on_topic = any(now.words & each.words for each in said) or any(map(str.isdigit, now.opening))
     about_the_user = now.asks and not now.english.isdisjoint({"i", "my"})
     return chat.past[-len(said) :] if on_topic or about_the_user else ()
+
+
+def _in_english(said: Sequence[Speech]) -> bool:
+    so_far = accumulate((each.english for each in said), or_)
+    return any(len(words) >= _LEAST_ENGLISH_WORDS for words in so_far)
 
 
 def _is_plain(exchange: Exchange, chat: Chat) -> bool:

@@ -1,9 +1,8 @@
 """What a user's message does, by rules for English: tell, ask, or point at a reply."""
 
 import re
-from functools import lru_cache
-
-from msgspec import Struct
+from collections import defaultdict
+from functools import cached_property, lru_cache
 
 from manyturn.context.search import terms
 
@@ -13,21 +12,22 @@ SENTENCE_END = re.compile(r"\s(?:(?<=[.!?]\s)\s*|(?<=[.!?][\"'”’]\s)\s*|(?<=
 
 
 def _words(words: str) -> str:
-    return rf"(?:{'|'.join(words.split())})\b"
+    """Grouped by their first letter, so that few are tried on each word of a text."""
+    rests: defaultdict[str, list[str]] = defaultdict(list)
+    for word in words.split():
+        rests[word[0]].append(word[1:])
+    groups = (f"{first}(?:{'|'.join(rest)})" for first, rest in rests.items())
+    return rf"(?:{'|'.join(groups)})\b"
 
 
 def _pattern(*alternatives: str) -> re.Pattern[str]:
-    """For text in lower case: `re.IGNORECASE` makes a long list of words several times slower.
+    """For text in lower case: `re.IGNORECASE` makes a long list of words several times slower."""
+    return re.compile("|".join(alternatives))
 
-    So that few are tried at each position, those that begin with one anchor share it.
-    """
-    anchors = ("^", r"\b")
-    groups = [
-        f"{anchor}(?:{'|'.join(rests)})"
-        for anchor in anchors
-        if (rests := [each[len(anchor) :] for each in alternatives if each.startswith(anchor)])
-    ]
-    return re.compile("|".join(groups + [a for a in alternatives if not a.startswith(anchors)]))
+
+def _at_a_word(*alternatives: str) -> re.Pattern[str]:
+    """For text with a space in front. `re` skips ahead to a `\\W`, but tries a `\\b` everywhere."""
+    return re.compile(rf"\W({'|'.join(alternatives)})")
 
 
 _ENGLISH = _pattern(
@@ -58,7 +58,8 @@ _MAKES = _pattern(
     r"^(?:i|we)(?: need| want| would like|['’]d like) "
     + _words("an? you help ideas two three four five"),
 )
-_REQUEST = _pattern(rf"^(?:{_QUESTION_WORDS}|{_OTHER_VERBS})(?!-)", r"\?\W*$", r"\bplease\b")
+_OPENS_REQUEST = _pattern(rf"^(?:{_QUESTION_WORDS}|{_OTHER_VERBS})(?!-)")
+_HOLDS_REQUEST = _pattern(r"\?\W*$", r"please\b(?<!\wplease)")  # `\b` in front would be slower.
 _QUESTION = _pattern(f"^{_QUESTION_WORDS}")
 _SUBJECTS = "i we he she they it there my our his her their the a an each every some"
 _STATEMENT = _pattern(
@@ -72,68 +73,116 @@ _REPLY_VERBS = _words(
     "mentioned mention proposed recommended described provided invented came chose picked put "
     "used called meant mean showed created"
 )
-_POINTS_FAR = _pattern(
-    rf"\b(?<!can )(?<!could )you(?:['’]ve| have| had| just| first)* {_REPLY_VERBS}",
-    r"\b" + _words("yours? earlier above previous(?:ly)? aforementioned"),
-    r"\b(?:back to|before that|the original|a (?:moment|while|minute) ago)\b",
+_POINTS_FAR = _at_a_word(
+    rf"you(?<!can you)(?<!could you)(?:['’]ve| have| had| just| first)* {_REPLY_VERBS}",
+    _words("yours? earlier above previous(?:ly)? aforementioned"),
+    r"(?:back to|before that|the original|a (?:moment|while|minute) ago)\b",
 )
-_POINTS_NEAR = _pattern(
+_REACTS = _pattern(
     r"^\W*"
     + _words("yes yeah yep no nope ok(?:ay)? sure right but well hmm+ great good nice cool"),
-    r"\b(?<!can )(?<!could )you\b",
-    r"\b(?<!\d )more\b",
-    r"\b(?:number|no\.|item|line) ?\d",
-    r"#\d",
-    r"n(?:['’]t|ot) (?:work|get|know)",
-    r"\b(?:i|we)(?:['’]ll| will)? (?:like|love|hate|take|go with)\b",
     r"^(?:\S+ ){1,3}" + _words("so not do does did am is are have has will would can") + r"\W*$",
-    r"\b"
-    + _words(
+)
+_POINTS_NEAR_MIDWORD = _pattern(r"#\d", r"n(?:['’]t|ot) (?:work|get|know)")
+_POINTS_NEAR = _at_a_word(
+    r"you\b(?<!can you)(?<!could you)",
+    r"more\b(?<!\d more)",
+    r"(?:number|no\.|item|line) ?\d",
+    r"(?:i|we)(?:['’]ll| will)? (?:like|love|hate|take|go with)\b",
+    r"[a-z]{0,20}e(?:rror|xception)s?\b",
+    _words(
         "it that this these those them ones? both either former latter such same "
         "first second third fourth fifth last options? steps? versions? parts? points? "
         "less too again instead another others? else different still already "
         "shorter longer simpler better clearer thanks? wrong incorrect mistakes? confus(?:ed|ing) "
-        r"[a-z]{0,20}(?:error|exception)s? bugs? fails? failed crash(?:es|ed) tried "
+        "bugs? fails? failed crash(?:es|ed) tried "
         "agree disagree understand prefer rather guess think sounds? looks? seems? "
         "answers? responses? repl(?:y|ies) suggestions? results? outputs?"
     ),
 )
-_ASKS_ABOUT_IT = _pattern(
-    r"\b(?:it|them|these|those)\b", r"^\w+ (?:that|this)\b", r"\b(?:that|this)\W*$"
+_ASKS_ABOUT_IT = _at_a_word(
+    _words("it them these those"), r"(?<=^ )\w+ (?:that|this)\b", r"(?:that|this)\W*$"
 )
-_NAMED = re.compile(r"\b(?:(?<=[a-z,] )[A-Z]\w{2,}|\w+_\w+|(?<=\bthe )[a-z]{3,})")
+_NAMED = _at_a_word(r"(?<=[a-z,] )[A-Z]\w{2,}", r"\w+_\w+", r"(?<=\bthe )[a-z]{3,}")
 _EMPTY_WORDS = frozenset(
     terms("m d ll re ve also just now then there all some want need get got go going like here our")
 )
 
 
-class Speech(Struct, frozen=True, gc=False):
-    """A message may do several of these, or as a fragment ("In French.") none."""
+class Speech:
+    """A message may do several of these, or as a fragment ("In French.") none.
 
-    tells: bool
-    """It opens with a statement."""
-    asks: bool
-    inquires: bool
-    """It asks what, which, how and so on, and orders nothing."""
-    orders: bool
-    """It asks for something to be made, on which later statements are likely to be feedback."""
-    points_near: bool
-    """It may be about the reply just before it."""
-    points_far: bool
-    """It may be about any earlier reply."""
-    english: frozenset[str]
-    """The commonest English words that it uses."""
-    words: frozenset[str]
-    opening: frozenset[str]
-    """The words of its first sentence, if that is a statement."""
-    named: frozenset[str]
-    """Things that it takes to be known: names, identifiers, and nouns after "the"."""
+    Of most messages it matters only whether they tell or ask, so the rest is read on demand.
+    """
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._lower = (text if text.isascii() else text.translate(_AS_ASCII)).lower()
+        self._sentences = SENTENCE_END.split(self._lower.strip())
+        clauses = list(map(_without_lead_in, self._sentences))
+        self._requests = list(filter(_is_request, clauses))
+        self.tells = clauses[0] not in self._requests and bool(_STATEMENT.match(clauses[0]))
+        """It opens with a statement."""
+        self.asks = bool(self._requests)
+
+    @property
+    def inquires(self) -> bool:
+        """It asks what, which, how and so on, and orders nothing."""
+        return any(map(_QUESTION.match, self._requests)) and not self.orders
+
+    @property
+    def orders(self) -> bool:
+        """It asks for something to be made, on which later statements are likely to be feedback."""
+        return any(map(_MAKES.match, self._requests))
+
+    @cached_property
+    def points_near(self) -> bool:
+        """It may be about the reply just before it."""
+        first = self._sentences[0]
+        return bool(
+            (self.asks and _ASKS_ABOUT_IT.search(f" {self._requests[0]}"))
+            or _REACTS.match(first)
+            or _POINTS_NEAR.search(f" {first}")
+            or _POINTS_NEAR_MIDWORD.search(first)
+        )
+
+    @cached_property
+    def points_far(self) -> bool:
+        """It may be about any earlier reply."""
+        return bool(_POINTS_FAR.search(f" {self._lower}"))
+
+    @cached_property
+    def english(self) -> frozenset[str]:
+        """The commonest English words that it uses."""
+        found = _ENGLISH.finditer(self._lower)
+        return frozenset([self._text[each.start() : each.end()].casefold() for each in found])
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return content_words(self._text)
+
+    @cached_property
+    def opening(self) -> frozenset[str]:
+        """The words of its first sentence, if that is a statement."""
+        if not self.tells:
+            return frozenset()
+        if len(self._sentences) == 1:
+            return self.words
+        return content_words(SENTENCE_END.split(self._text.strip())[0])
+
+    @cached_property
+    def named(self) -> frozenset[str]:
+        """Things that it takes to be known: names, identifiers, and nouns after "the"."""
+        return content_words(" ".join(_NAMED.findall(f" {self._text}")))
+
+
+_remembered = lru_cache(maxsize=4096)(Speech)
 
 
 def speech(text: str) -> Speech:
     """Reads both ends of a long message, as that is where people put their own words."""
     half = _READ_CHARS // 2
-    return _speech(text if len(text) <= _READ_CHARS else f"{text[:half]}\n{text[-half:]}")
+    return _remembered(text if len(text) <= _READ_CHARS else f"{text[:half]}\n{text[-half:]}")
 
 
 def content_words(text: str) -> frozenset[str]:
@@ -145,26 +194,7 @@ def _without_lead_in(sentence: str) -> str:
     return sentence[found.end() :] if found else sentence
 
 
-@lru_cache(maxsize=4096)
-def _speech(text: str) -> Speech:
-    lower = (text if text.isascii() else text.translate(_AS_ASCII)).lower()
-    sentences = SENTENCE_END.split(lower.strip())
-    clauses = list(map(_without_lead_in, sentences))
-    requests = [each for each in clauses if _MAKES.match(each) or _REQUEST.search(each)]
-    tells = clauses[0] not in requests and bool(_STATEMENT.match(clauses[0]))
-    orders = any(map(_MAKES.match, requests))
-    about_it = bool(requests and _ASKS_ABOUT_IT.search(requests[0]))
-    words = content_words(text)
-    opening = words if len(sentences) == 1 else content_words(SENTENCE_END.split(text.strip())[0])
-    return Speech(
-        tells=tells,
-        asks=bool(requests),
-        inquires=not orders and any(map(_QUESTION.match, requests)),
-        orders=orders,
-        points_near=about_it or bool(_POINTS_NEAR.search(sentences[0])),
-        points_far=bool(_POINTS_FAR.search(lower)),
-        english=frozenset([text[m.start() : m.end()].casefold() for m in _ENGLISH.finditer(lower)]),
-        words=words,
-        opening=opening if tells else frozenset(),
-        named=content_words(" ".join(_NAMED.findall(text))),
+def _is_request(clause: str) -> bool:
+    return bool(
+        _MAKES.match(clause) or _OPENS_REQUEST.match(clause) or _HOLDS_REQUEST.search(clause)
     )
