@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,6 +20,7 @@ from manyturn.core.messages import Json, Message
 T = TypeVar("T")
 
 _REMEMBERED_HISTORIES = 50_000
+_digest_of = attrgetter("digest")
 
 
 def _plain(value: Any) -> Json:
@@ -31,7 +33,7 @@ encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 def history_digests(messages: Sequence[Message]) -> list[str]:
     """A hash of each prefix of the messages, from the empty one to the whole."""
-    return list(accumulate([message.digest for message in messages], _extended, initial=""))
+    return list(accumulate(map(_digest_of, messages), _extended, initial=""))
 
 
 @lru_cache(maxsize=2**14)  # Each turn of a conversation hashes the earlier ones again.

@@ -1,5 +1,6 @@
 """The served model as a strategy sees it. Where formats agree, it relays bytes both ways."""
 
+import asyncio
 import re
 import time
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from manyturn.serve.dialect import Dialect, encode
 from manyturn.serve.exchange import Attempt, Exchange, current
 
 _DONE = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
+_TELLING = (b"error", b"[DONE]", b"message_stop")
 _UNREAD_BYTES = 2**16
 
 
@@ -64,7 +66,8 @@ class Upstream:
             headers.pop("content-type", None)
             to_client = options.on_piece and options.on_piece is exchange.options.on_piece
             if answer.is_stream and to_client and not exchange.started:
-                parsed = await _relay_stream(model, answer, exchange, attempt)
+                # In a task of its own, a chunk wakes it alone and not the dozen callers above it.
+                parsed = await asyncio.create_task(_relay_stream(model, answer, exchange, attempt))
             else:
                 reader = Reader(model.wire, options)
                 parsed, attempt.body = await reader.read(answer), reader.data
@@ -170,7 +173,7 @@ class _Watcher:
 
     def note(self, events: bytes) -> None:
         """Events that can be neither an error nor the end are read later, in bulk."""
-        telling = b"error" in events or b"[DONE]" in events or b"message_stop" in events
+        telling = max(map(events.find, _TELLING)) >= 0  # On bytes, `in` is twice as slow.
         if telling or len(self._unread) > _UNREAD_BYTES:
             self.read(events)
         else:
@@ -180,6 +183,8 @@ class _Watcher:
         events = bytes(self._unread) + events
         self._unread.clear()
         for data in self._parser.feed(events):
+            if self.stream.add_text(data):
+                continue
             if data.startswith(b"[DONE]"):
                 self.closed = True
                 return

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import math
 
 import openai as official
@@ -10,6 +11,7 @@ from openai.types.chat import ChatCompletion
 from manyturn.core.calls import Options, Usage
 from manyturn.core.errors import ModelError
 from manyturn.core.messages import Message, ToolCall
+from manyturn.models.http.openai_wire import OpenAIStream
 from manyturn.models.http.providers import openai
 from support.servers import chat_server, chunk, completion, failure
 
@@ -201,3 +203,25 @@ async def test_the_readers_own_error_is_not_blamed_on_the_server(kind):
 
     with chat_server(lambda _: "ok") as server, pytest.raises(kind):
         await openai(f"m@{server.url}").reply(HI, Options(on_piece=leave))
+
+
+@pytest.mark.parametrize(
+    ("top", "choice"),
+    [
+        ({"usage": {"prompt_tokens": 1}}, {}),
+        ({"error": {"message": "no"}}, {}),
+        ({"object": "error"}, {}),
+        ({}, {"index": 1}),
+        ({}, {"finish_reason": "length"}),
+        ({}, {"logprobs": {"content": [{"logprob": -1}]}}),
+        ({}, {"token_ids": [7]}),
+        ({}, {"error": "no"}),
+        ({}, {"delta": {"content": "a", "reasoning": "b"}}),
+    ],
+)
+def test_only_a_chunk_of_plain_text_takes_the_short_cut(top, choice):
+    stream, plain = OpenAIStream(), {"index": 0, "delta": {"content": "a"}, "finish_reason": None}
+    stream.add({"choices": [plain]})
+    assert stream.add_text(json.dumps({"choices": [plain]}).encode()) == {"content": "a"}
+    assert stream.add_text(json.dumps({"choices": [plain | choice]} | top).encode()) is None
+    assert stream.body()["choices"][0]["message"]["content"] == "aa"

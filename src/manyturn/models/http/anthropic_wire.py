@@ -100,6 +100,9 @@ class AnthropicStream:
         self._inputs: dict[int, str] = {}
         self._call_numbers: dict[int, int] = {}
 
+    def add_text(self, data: bytes) -> None:
+        return None
+
     def add(self, event: dict[str, Json]) -> dict[str, Json] | None:
         match event.get("type"):
             case "message_start":

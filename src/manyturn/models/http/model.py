@@ -143,9 +143,8 @@ class Reader:
         stream = self._wire.stream()
         async with aclosing(answer.events()) as events:
             async for data in events:
-                event = answer.decode(data)
                 try:
-                    delta = stream.add(event)
+                    delta = stream.add_text(data) or stream.add(answer.decode(data))
                 except MALFORMED as error:
                     raise answer.failure(Kind.PASSING, f"a bad event ({error!r})", data) from None
                 if delta:

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
+from msgspec import Struct
 
 from manyturn.core.calls import Options, Tokens, Usage
 from manyturn.core.errors import FatalError
@@ -31,7 +33,7 @@ class OpenAIWire:
 
     def request(self, messages: Sequence[Message], options: Options) -> dict[str, Json]:
         body = given(
-            messages=[write_message(message) for message in messages],
+            messages=list(map(write_message, messages)),
             temperature=options.temperature,
             top_p=options.top_p,
             max_tokens=options.max_tokens,  # Ollama ignores the newer name, leaving no cap.
@@ -92,10 +94,17 @@ class OpenAIStream:
         self._latest_call: Json = None
         self._text: list[str] = []
 
+    def add_text(self, data: bytes) -> dict[str, Json] | None:
+        if not self._choice:  # The first chunk has fields for the whole answer.
+            return None
+        try:
+            text = _decode_text_chunk(data).choices[0].delta.content
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return None
+        self._text.append(text)
+        return {"content": text}
+
     def add(self, event: dict[str, Json]) -> dict[str, Json] | None:
-        if self._choice and (plain := _plain_text(event)):
-            self._text.append(plain["content"])
-            return plain
         self._join_text()
         self._top |= given(**event)
         choice = next((each for each in event.get("choices") or () if not each.get("index")), None)
@@ -130,16 +139,29 @@ class OpenAIStream:
         return self._calls.setdefault(self._latest_call, {})
 
 
-def _plain_text(event: dict[str, Json]) -> dict[str, Json] | None:
-    """The delta of a chunk that carries nothing but more text, as nearly all do."""
-    choices = event.get("choices")
-    if not choices or event.get("usage"):
-        return None
-    get = choices[0].get
-    if get("index") or get("finish_reason") or get("logprobs") or get("token_ids") or get("error"):
-        return None
-    delta = get("delta")
-    return delta if delta and len(delta) == 1 and type(delta.get("content")) is str else None
+class _TextDelta(Struct, forbid_unknown_fields=True):
+    content: str
+
+
+class _TextChoice(Struct):
+    delta: _TextDelta
+    index: Literal[0] = 0
+    finish_reason: None = None
+    logprobs: None = None
+    token_ids: None = None
+    error: None = None
+
+
+class _TextChunk(Struct):
+    """A chunk that carries nothing but more text, as nearly all do."""
+
+    choices: tuple[_TextChoice]
+    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
+    usage: None = None
+    error: None = None
+
+
+_decode_text_chunk = msgspec.json.Decoder(_TextChunk).decode
 
 
 def _merge(whole: dict[str, Json], piece: dict[str, Json]) -> None:
@@ -170,7 +192,8 @@ def _append(items: list[Json], item: Json) -> None:
 def write_message(message: Message) -> dict[str, Json]:
     """A message in a form that every server takes."""
     role, content = message.role, message.content
-    if type(content) is str and role != "developer" and message == Message(role, content):
+    more = message.tool_calls or message.reasoning or message.extra
+    if type(content) is str and role != "developer" and not more and message.tool_call_id is None:
         return {"role": role, "content": content}  # As most are, and each is sent at every turn.
     data = message.to_dict()
     data.pop(BLOCKS_FIELD, None)

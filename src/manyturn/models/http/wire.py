@@ -28,6 +28,9 @@ class Stream(Protocol):
 
     finished: bool
 
+    def add_text(self, data: bytes) -> dict[str, Json] | None:
+        """A short cut for an event of plain text. None means: decode it, and call `add`."""
+
     def add(self, event: dict[str, Json]) -> dict[str, Json] | None:
         """Take one event, and return the OpenAI-style delta that it carries, if any."""
 
