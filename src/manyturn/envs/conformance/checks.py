@@ -144,9 +144,9 @@ class _Trial:
             if watched.failure:
                 raise watched.failure
             if episode.status == "error":
-                if watched.steps and watched.steps[-1].ending:
-                    raise Failure("ends", f"It ended in an error: {episode.ending.reason}")
-                raise ModelError(f"A model failed, so the check stopped: {episode.ending.reason}")
+                raise ModelError(
+                    f"The check needs a whole episode, and got: {episode.ending.reason}"
+                )
             if list(map(frozen, watched.steps)) != self.steps:
                 raise Failure("steps", "A step changed after it was returned. Copy its state.")
 
