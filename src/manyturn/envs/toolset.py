@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from manyturn.core.errors import InputError, ManyturnError, NotApplicableError, suggest
+from manyturn.core.errors import InputError, ManyturnError, suggest
 from manyturn.core.hashing import digest
 from manyturn.core.registry import Part
 from manyturn.core.specs import spec_name, split_outside_brackets
@@ -96,8 +96,10 @@ class Toolset:
     def _revision(self, link: _Link, task: Task) -> str:
         if link.identity not in self._revisions:
             revisions = [kit.revision for kit in link.kits]
-            with contextlib.suppress(NotApplicableError):  # The plan says so, for each task.
-                revisions += [getattr(kit.make(task, 0), "revision", "") for kit in link.kits]
+            toolboxes = []
+            with contextlib.suppress(Exception):  # The plan makes them again, and says what failed.
+                toolboxes = [kit.make(task, 0) for kit in link.kits]
+            revisions += [getattr(toolbox, "revision", "") for toolbox in toolboxes]
             self._revisions[link.identity] = "".join(revisions)
         return self._revisions[link.identity]
 

@@ -59,8 +59,12 @@ class ToolEnv:
             await self._desk.close()
 
     async def score(self, task: Task, messages: Sequence[Message], state: Json) -> Score:
-        own = self._desk.state()
-        return await self._scorer.score(task, tuple(self._messages), state if own is None else own)
+        whole, own = list(self._messages), self._desk.state()
+        if whole and messages and whole[-1].role == messages[-1].role == "assistant":
+            whole[-1] = messages[
+                -1
+            ]  # A protocol may have another text graded in the reply's place.
+        return await self._scorer.score(task, tuple(whole), state if own is None else own)
 
     @property
     def definitions(self) -> tuple[dict[str, Json], ...]:

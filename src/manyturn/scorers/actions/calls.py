@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import msgspec
 
 from manyturn.core.episodes import Score
-from manyturn.core.errors import InputError
+from manyturn.core.errors import InputError, ManyturnError
 from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
 from manyturn.scorers.actions.trace import Made, calls_made, json_answer, same
 
 MAX_EXPECTED = 200
+MAX_READINGS = 2000
 
 
 class _Expected(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,15 +48,17 @@ class Calls:
             if self.errors or not call.failed or last_success.get(call.name, -1) < at
         ]
         fits = [[at for at, call in enumerate(made) if self._fits(each, call)] for each in expected]
-        before = [self._before(expected, index) for index in range(len(expected))]
-        pairs = _best_pairing(fits, before)
-        extra = sum(
-            at not in pairs and call.name not in self.ignore for at, call in enumerate(made)
+        paired = _pairing(fits)
+        right = len(paired)
+        wrong = sum(
+            at not in paired and call.name not in self.ignore for at, call in enumerate(made)
         )
-        f1 = 2 * len(pairs) / (len(pairs) + extra + len(expected))
-        metrics = {"call_recall": len(pairs) / len(expected)}
-        if pairs or extra:
-            metrics["call_precision"] = len(pairs) / (len(pairs) + extra)
+        if right == len(expected) and not self._in_order(expected, fits):
+            right, wrong = right - 1, wrong + 1
+        f1 = 2 * right / (right + wrong + len(expected))
+        metrics = {"call_recall": right / len(expected)}
+        if right or wrong:
+            metrics["call_precision"] = right / (right + wrong)
         shown = [f"{call.name}({msgspec.json.encode(call.arguments).decode()})" for call in made]
         return Score(f1 if self.partial else float(f1 == 1), shown or None, metrics)
 
@@ -67,9 +70,28 @@ class Calls:
             and all(same(each, call.arguments.get(key)) for key, each in expected.arguments.items())
         )
 
-    def _before(self, expected: Sequence[_Expected], index: int) -> list[int]:
-        names = _after(expected[index])
-        return [at for at in range(index) if self.ordered or expected[at].name in names]
+    def _in_order(self, expected: Sequence[_Expected], fits: Sequence[Sequence[int]]) -> bool:
+        """Follow the calls made, keeping each set of expected calls that they could stand for."""
+        before = [
+            {at for at in range(index) if self.ordered or expected[at].name in _after(each)}
+            for index, each in enumerate(expected)
+        ]
+        if not any(before):
+            return True
+        readings: set[frozenset[int]] = {frozenset()}
+        for at in sorted({at for places in fits for at in places}):
+            # Of those that fit the same calls, the first listed holds up the most.
+            takers = [(tuple(fits[i]), i) for i in reversed(range(len(fits))) if at in fits[i]]
+            further: set[frozenset[int]] = set()
+            for done in readings:
+                ready = {kind: i for kind, i in takers if i not in done and before[i] <= done}
+                further |= {done | {index} for index in ready.values()} or {done}
+            if len(readings := further) > MAX_READINGS:
+                raise ManyturnError(
+                    "The expected calls fit those made in too many ways to check their order. "
+                    "Give more of their arguments."
+                )
+        return any(len(done) == len(expected) for done in readings)
 
 
 def _expected(task: Task) -> list[_Expected]:
@@ -97,30 +119,17 @@ def _after(call: _Expected) -> tuple[str, ...]:
     return (call.after,) if isinstance(call.after, str) else call.after
 
 
-def _best_pairing(fits: Sequence[Sequence[int]], before: Sequence[Sequence[int]]) -> dict[int, int]:
-    """Pair calls made with expected ones, by place. `fits` lists the candidates of each expected.
-
-    Each takes its earliest free candidate, or displaces another that can move without breaking
-    an order (an augmenting path). With no order to keep, this is a maximum matching.
-    """
+def _pairing(fits: Sequence[Sequence[int]]) -> dict[int, int]:
+    """A maximum matching of calls made to expected ones, of which `fits` lists the candidates."""
     taken: dict[int, int] = {}
-
-    def in_order(index: int, at: int) -> bool:
-        return all(
-            place < at if other in before[index] else place > at or index not in before[other]
-            for place, other in taken.items()
-            if other != index
-        )
 
     def place(index: int, tried: set[int]) -> bool:
         for at in sorted(fits[index], key=taken.__contains__):
-            if at in tried or not in_order(index, at):
-                continue
-            tried.add(at)
-            displaced, taken[at] = taken.get(at), index
-            if displaced is None or place(displaced, tried):
-                return True
-            taken[at] = displaced
+            if at not in tried:
+                tried.add(at)
+                if at not in taken or place(taken[at], tried):
+                    taken[at] = index
+                    return True
         return False
 
     for index in range(len(fits)):
