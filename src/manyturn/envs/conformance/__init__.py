@@ -80,7 +80,7 @@ def _as_model(policy: Any) -> Model | None:
 
 def _from_seed(make_env: Callable[..., Env]) -> Callable[[int], Env]:
     """A class is given what it asks for by name, as in a run."""
-    if not inspect.isclass(make_env):
+    if not isinstance(make_env, type):
         return make_env
     wanted = inspect.signature(make_env).parameters
 
