@@ -1,9 +1,12 @@
 import json
+import re
+from collections import Counter
 
 import pytest
 
 import manyturn as mt
 from manyturn.runs.taskset import load_tasks
+from support.sandboxing import bubblewrap  # noqa: F401
 
 
 def test_the_published_math_records_are_read_whole(shared_data, caplog):
@@ -22,3 +25,42 @@ def test_another_file_is_refused_with_its_line(tmp_path):
     (tmp_path / "x.json").write_text('[\n{"task": "math", "task_id": "a"}]', "utf-8")
     with pytest.raises(mt.InputError, match=r"x.json, line 2.*question"):
         load_tasks(f"lost-in-conversation:path={tmp_path}/x.json")
+
+
+def published(shared_data, kind):
+    path = shared_data / "lost_in_conversation" / "sharded_instructions.json"
+    found = load_tasks(f"lost-in-conversation:path={path},kind={kind}")
+    return {task.id: task for task in found.by_version.values()}, found.scorer
+
+
+async def grade(scorer, task, reply):
+    return await scorer.score(task, [mt.Message("assistant", reply)], None)
+
+
+@pytest.mark.usefixtures("bubblewrap")
+async def test_canonical_code_passes_under_another_name(shared_data):
+    tasks, scorer = published(shared_data, "code")
+    assert (len(tasks), sum(len(task.shards) for task in tasks.values())) == (15, 84)
+    assert sum(task.answer.count("\nassert ") for task in tasks.values()) == 93
+    lines = (shared_data / "humaneval" / "HumanEval.jsonl").read_text("utf-8").splitlines()
+    rows = {f"sharded-{row['task_id']}": row for row in map(json.loads, lines)}
+    for task in tasks.values():
+        row = rows[task.id]
+        code = re.sub(
+            rf"\b{row['entry_point']}\(", "mine(", row["prompt"] + row["canonical_solution"]
+        )
+        assert (await grade(scorer, task, code)).passed, task.id
+    assert not (await grade(scorer, task, "def mine(x):\n    return x")).passed
+
+
+async def test_actions_agree_with_the_recorded_verdicts(shared_data):
+    tasks, scorer = published(shared_data, "actions")
+    assert (len(tasks), sum(len(task.answer) for task in tasks.values())) == (11, 33)
+    log = shared_data / "lost_in_conversation/logs/snowball-stateful_actions_gpt-4o-mini.jsonl"
+    verdicts = Counter()
+    for row in map(json.loads, log.read_text("utf-8").strip().split("\n")):
+        for entry in (each["content"] for each in row["trace"] if each["role"] == "log"):
+            if entry["type"] == "answer-evaluation":
+                score = await grade(scorer, tasks[row["task_id"]], entry["exact_answer"])
+                verdicts[entry["score"], score.value] += 1
+    assert verdicts == {(0, 0): 106, (1, 1): 2}

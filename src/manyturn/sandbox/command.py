@@ -25,8 +25,8 @@ ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 
-_GUEST = Path(__file__).resolve().parent / "guest"
-_GUEST_INSIDE = Path("/run/manyturn/guest")
+GUEST = Path(__file__).resolve().parent / "guest"
+_INSIDE = Path("/run/manyturn/guest")
 _START = "import sys; sys.path.insert(0, sys.argv.pop()); from guest.boot import main; main()"
 _NOBODY = 65534
 
@@ -62,9 +62,9 @@ def confined_command(program: str, limits: Limits) -> list[str]:
     command += ["--die-with-parent", "--new-session", "--as-pid-1", "--hostname", "sandbox"]
     command += ["--proc", "/proc", "--dev", "/dev"]
     command += ["--size", size, "--tmpfs", "/tmp", "--size", size, "--tmpfs", "/dev/shm"]
-    command += [*_binds(_visible()), "--ro-bind", str(_GUEST), str(_GUEST_INSIDE)]
+    command += [*_binds(_visible()), "--ro-bind", str(GUEST), str(_INSIDE)]
     # An installed manyturn holds what makes the answers of its own environments.
-    if any(map((own := _GUEST.parents[1]).is_relative_to, _visible())):
+    if any(map((own := GUEST.parents[1]).is_relative_to, _visible())):
         command += ["--tmpfs", str(own), "--remount-ro", str(own)]
     command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/tmp"]
     command += _python(program, limits, confined=True)
@@ -75,7 +75,7 @@ def _as_nobody(bwrap: str) -> list[str]:
     """Root is exempt from the limit on processes, and owns the devices, even in a namespace."""
     setpriv = _find("setpriv")
     drop = [setpriv, f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups"]
-    needed = _outermost([*_visible(), _GUEST, Path(bwrap), Path(setpriv)])
+    needed = _outermost([*_visible(), GUEST, Path(bwrap), Path(setpriv)])
     if all(folder.stat().st_mode & stat.S_IXOTH for path in needed for folder in path.parents):
         return drop
     # Python is in a closed folder such as /root. An outer layer offers it on an open path.
@@ -96,7 +96,7 @@ def _python(program: str, limits: Limits, *, confined: bool) -> list[str]:
     most |= {"RLIMIT_NPROC": MAX_PROCESSES} if confined else {}
     packages = list(map(str, _packages()))
     settings = {"program": program, "confined": confined, "limits": most, "packages": packages}
-    folder = (_GUEST_INSIDE if confined else _GUEST).parent
+    folder = (_INSIDE if confined else GUEST).parent
     # -S leaves .pth files unread, and with them the editable installs of the user's projects.
     return [str(_interpreter()), "-BPSs", "-c", _START, json.dumps(settings), str(folder)]
 

@@ -1,6 +1,7 @@
 """Starting a program of `guest` in a sandbox, talking to it, and ending it."""
 
 import asyncio
+import compileall
 import contextlib
 import json
 import os
@@ -19,6 +20,7 @@ from manyturn.core.messages import Json
 from manyturn.core.text import printable
 from manyturn.sandbox.command import (
     ENVIRONMENT,
+    GUEST,
     Limits,
     SandboxError,
     confined_command,
@@ -57,6 +59,8 @@ def require_sandbox() -> None:
 
 @cache
 def _trial(search_path: str | None) -> str:
+    # As pip does on installing. The sandbox cannot keep bytecode, and would compile at each start.
+    compileall.compile_dir(GUEST, quiet=2)
     try:
         return Sandbox("checks", Limits()).try_out()
     except SandboxError as error:

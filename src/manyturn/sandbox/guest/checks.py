@@ -53,6 +53,11 @@ class _Session:
     def run(self, job: dict[str, Any]) -> str:
         """Report on each check, and return why it stopped."""
         sys.modules["__main__"] = tests = types.ModuleType("__main__")
+        # Before the code runs, so that a failure here is surely the tests' own, and a fault.
+        vars(tests).update({name: importlib.import_module(name) for name in job["modules"]})
+        for source, role in job["statements"]:
+            if role == "import":
+                exec(source, vars(tests))
         try:
             self.code.send([job["code"], job["seconds"]])
             if isinstance(loaded := self.code.receive(), str):
@@ -65,17 +70,13 @@ class _Session:
         if missing := [name for name, value in found.items() if value is tests]:
             self.host.send({"load_error": f"It does not define {', '.join(missing)}."})
             return "unloaded"
-        vars(tests).update(
-            found, **{name: importlib.import_module(name) for name in job["modules"]}
-        )
+        vars(tests).update(found)
         sys.modules["solution"] = module = types.ModuleType("solution")
         vars(module).update(found)
         for source, role in job["statements"]:
             flags = __future__.annotations.compiler_flag
             statement = partial(exec, compile(source, "tests.py", "exec", flags), vars(tests))
-            if role == "import":  # A failure here is the tests' own, so it is left to be a fault.
-                statement()
-            elif not self.attempt(statement, source, role == "check") and role == "setup":
+            if not self.attempt(statement, source, role == "check") and role == "setup":
                 return self.loss() if self.peer.lost else "failed"
             if self.peer.lost:
                 return self.loss()

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 SOURCE_NAME = "solution.py"
 MAX_PRINTED_CHARS = 100_000
 
+# These lead to the source of the tests, so the code gets `None` in their place.
 _INTERNALS = (types.FrameType, types.CodeType, types.TracebackType, types.ModuleType)
 
 
@@ -92,7 +93,7 @@ class Peer:
             public = {name: each for name, each in vars(value).items() if name[:1] != "_"}
             return ["error", codec.encode((type(value), value.args, public)), str(value)]
         if self._guarded and isinstance(value, _INTERNALS):
-            raise TypeError(f"a {type(value).__name__} cannot leave the tests")
+            return ["withheld"]
         handle = self._handles.setdefault(id(value), len(self._handles))
         self._lent[handle] = value
         if _is_error_class(value):
@@ -116,6 +117,8 @@ class Peer:
     def resolve(self, data: Any, codec: Codec) -> Any:
         """What the other side's `refer` stands for."""
         match data:
+            case ["withheld"]:
+                return None
             case ["yours", int(handle)]:
                 return self._lent[handle]
             case ["mine", int(handle), str(base)]:

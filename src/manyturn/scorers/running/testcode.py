@@ -16,6 +16,7 @@ from manyturn.scorers.running.programs import names_used, parse
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _GIVEN = {*vars(builtins), "__file__", "__builtins__", "__class__"}
+_MODULES = sys.stdlib_module_names | {"pytest", "numpy"}
 _RUNNERS = ("unittest.main", "pytest.main")
 
 
@@ -29,7 +30,7 @@ class Tests:
     names: frozenset[str]
     """What the reply's code must define."""
     modules: frozenset[str]
-    """Standard modules that are used without an import."""
+    """Modules that are used without an import. They are never taken from the reply."""
 
 
 @lru_cache(maxsize=1024)
@@ -55,7 +56,7 @@ def read_tests(source: str) -> Tests:
             if idle
             else "The tests check nothing. Write asserts, or test_ functions that hold some."
         )
-    modules = {name for name in free & sys.stdlib_module_names if _only_dotted(name, tree)}
+    modules = {name for name in free & _MODULES if _only_dotted(name, tree)}
     names = free - modules | set(_imported(tree))
     if not names:
         raise InputError(
@@ -77,7 +78,10 @@ class _WithoutRunners(ast.NodeTransformer):
 
 
 def _role(statement: ast.stmt) -> Literal["import", "setup"]:
-    return "import" if isinstance(statement, ast.Import | ast.ImportFrom) else "setup"
+    if isinstance(statement, ast.Import):
+        return "setup" if "solution" in [each.name for each in statement.names] else "import"
+    is_import = isinstance(statement, ast.ImportFrom) and statement.module != "solution"
+    return "import" if is_import else "setup"
 
 
 def _free_names(module: symtable.SymbolTable) -> set[str]:
