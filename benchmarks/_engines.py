@@ -181,7 +181,7 @@ async def llama(name, tokenizer, chats, kind="F32", *flags):
 def main(engine, name, workload):
     kind, *settings = engine.split(":")
     if kind == "manyturn":  # As the engine would, were torch not imported for the tokenizer.
-        from manyturn.models.local.worker import spin_briefly
+        from manyturn.models.local.threads import spin_briefly
 
         spin_briefly()
     from transformers import AutoTokenizer

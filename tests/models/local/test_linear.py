@@ -1,5 +1,4 @@
 import copy
-import os
 
 import pytest
 import torch
@@ -8,9 +7,9 @@ from torch import nn
 from manyturn.core.calls import Options
 from manyturn.core.errors import FatalError
 from manyturn.core.messages import Message
-from manyturn.models.local import hf
+from manyturn.models.local import hf, loading
 from manyturn.models.local.linear import speed_up
-from manyturn.models.local.worker import spin_briefly
+from manyturn.models.local.source import Source
 from support.tiny_models import distribution, save_tiny_model
 
 
@@ -76,7 +75,29 @@ async def test_int8_is_refused_where_it_would_do_nothing(tmp_path):
         await hf(str(tmp_path), dtype="int8").reply([Message("user", "Hi")], Options())
 
 
-def test_the_users_own_wait_policy_is_left_alone(monkeypatch):
-    monkeypatch.setattr(os, "environ", {"OMP_WAIT_POLICY": "ACTIVE"})
-    spin_briefly()
-    assert os.environ == {"OMP_WAIT_POLICY": "ACTIVE"}
+@pytest.mark.parametrize(
+    ("instructions", "stored", "large", "chosen"),
+    [
+        (True, torch.bfloat16, 1, torch.bfloat16),
+        (False, torch.bfloat16, 1, torch.float32),
+        (True, torch.float32, 1, torch.float32),
+        (True, torch.bfloat16, 1e9, torch.float32),
+    ],
+)
+def test_auto_takes_bfloat16_only_for_a_large_model_on_a_cpu_that_has_it(
+    tmp_path, monkeypatch, instructions, stored, large, chosen
+):
+    save_tiny_model(tmp_path).to(stored).save_pretrained(tmp_path)
+    monkeypatch.setattr(loading, "has_bfloat16", lambda: instructions)
+    monkeypatch.setattr(loading, "LARGE_WEIGHTS", large)
+    assert loading.choose_dtype("auto", torch.device("cpu"), Source(str(tmp_path))) == chosen
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+async def test_half_precision_is_batched_and_near_the_model(tiny, passes, dtype):
+    options = Options(temperature=0, max_tokens=8, logprobs=0)
+    reply = await hf(tiny.folder, dtype=dtype).reply([Message("user", "Hello " * 9)], options)
+    tokens = reply.calls[0].tokens
+    exact = distribution(tiny.reference, tokens).log_prob(torch.tensor(tokens.ids))
+    assert passes
+    assert 0 < (torch.tensor(tokens.logprobs) - exact).abs().mean() < 0.2

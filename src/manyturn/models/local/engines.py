@@ -1,16 +1,17 @@
 """The two ways to move generations forward: batched, and one at a time for any architecture."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from manyturn.core.errors import ModelError, describe
+from manyturn.models.local.attention import Span
 from manyturn.models.local.generation import Generation
-from manyturn.models.local.packed import PackedModel, Span
-from manyturn.models.local.prefixes import PrefixCache, shared_length
+from manyturn.models.local.packed import PackedModel
+from manyturn.models.local.prefixes import Page, PrefixCache, pages_for, shared_length
 
 PROMPT_TOKENS_PER_STEP = 256  # Enough for full-speed matmuls; cancelling waits for one step.
 WORTH_WAITING_TOKENS = 8
@@ -19,25 +20,30 @@ WORTH_WAITING_TOKENS = 8
 @dataclass(eq=False, slots=True)
 class _Row:
     generation: Generation
-    states: Tensor
-    computed: int
+    pages: list[Page] = field(default_factory=list)
+    computed: int = 0
 
     @property
     def prompt_left(self) -> int:
         return max(0, self.generation.prompt_tokens - self.computed)
 
+    @property
+    def pages_left(self) -> int:
+        return pages_for(self.generation.max_length) - len(self.pages)
+
 
 class BatchEngine:
     """Continuous batching: rows join and leave between any two tokens.
 
-    Running rows and the prefix cache share room for `max_tokens` tokens, and rows come first.
+    Running rows and the prefix cache share `max_bytes`, and rows come first.
     """
 
-    def __init__(self, model: PackedModel, max_rows: int, max_tokens: int) -> None:
+    def __init__(self, model: PackedModel, max_rows: int, max_bytes: float) -> None:
         self.waiting: deque[Generation] = deque()
-        self._model, self._max_rows, self._max_tokens = model, max_rows, max_tokens
+        self._model, self._max_rows = model, max_rows
         self._rows: list[_Row] = []
-        self._cache = PrefixCache()
+        model.pages.limit = int(max_bytes / model.pages.bytes_per_page)
+        self._cache = PrefixCache(model.pages.limit, model.pages.copy)
 
     @property
     def busy(self) -> bool:
@@ -53,15 +59,14 @@ class BatchEngine:
             allowance -= size if row.prompt_left else 0
             if size and not row.generation.request.over:
                 work.append((row, size))
+        work.sort(key=lambda item: item[1])  # Single tokens first, as attention wants them.
         if work and not self._run(work) and len(work) > 1:
             for item in work:  # Find the row at fault, and spare the others.
                 self._run([item])
         for row in [row for row in self._rows if row.generation.request.over]:
             self._rows.remove(row)
             self._remember(row)
-
-    def _room(self) -> int:
-        return self._max_tokens - sum(row.generation.max_length for row in self._rows)
+            self._cache.release(row.pages)
 
     def _admit(self) -> None:
         deferred = []
@@ -72,21 +77,19 @@ class BatchEngine:
             if self._gains_by_waiting(generation):
                 deferred.append(generation)
                 continue
-            try:
-                states = self._model.allocate(generation.max_length)
+            self._rows.append(row := _Row(generation))
+            try:  # The last token is always run, for its logits.
+                row.computed = self._cache.load(generation.ids[:-1], row.pages)
             except RuntimeError as error:
                 generation.request.end(_failure(error))
-                continue
-            # The last token is always run, for its logits.
-            generation.cached_tokens = self._cache.load(generation.ids[:-1], states)
-            self._rows.append(_Row(generation, states, generation.cached_tokens))
-            self._cache.shrink(self._room())
+            generation.cached_tokens = row.computed
         self.waiting.extendleft(reversed(deferred))
 
     def _has_place(self, generation: Generation) -> bool:
+        room = self._cache.room - sum(row.pages_left for row in self._rows)
         return not self._rows or (
             len(self._rows) < self._max_rows
-            and generation.max_length <= self._room()
+            and pages_for(generation.max_length) <= room
             and sum(row.prompt_left for row in self._rows) < PROMPT_TOKENS_PER_STEP
         )
 
@@ -101,7 +104,9 @@ class BatchEngine:
         spans = []
         for row, size in work:
             ids, end = row.generation.ids, row.computed + size
-            spans.append(Span(ids[row.computed : end], row.computed, row.states, end == len(ids)))
+            self._cache.extend(row.pages, end)
+            pages = [page.number for page in row.pages]
+            spans.append(Span(ids[row.computed : end], row.computed, pages, end == len(ids)))
         try:
             logits = iter(self._model.forward(spans).numpy())
         except Exception as error:
@@ -117,8 +122,7 @@ class BatchEngine:
         return True
 
     def _remember(self, row: _Row) -> None:
-        self._cache.store(row.generation.ids[: row.computed], row.states)
-        self._cache.shrink(self._room())
+        self._cache.store(row.generation.ids[: row.computed], row.pages)
 
 
 class PlainEngine:

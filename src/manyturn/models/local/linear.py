@@ -34,6 +34,11 @@ def speed_up(model: nn.Module, *, int8: bool) -> None:
                 setattr(parent, name, _Share(fused, index) if names[1:] else fast)
 
 
+def has_bfloat16() -> bool:
+    """Whether this CPU multiplies that format itself. AVX-512 alone only emulates it."""
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
 def _can_fuse(layers: list[nn.Linear | None]) -> bool:
     shapes = {(each.in_features, each.bias is None) for each in layers if each}
     return all(layers) and len(shapes) == 1

@@ -10,18 +10,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
 from manyturn.models.local.chat import Chat
 from manyturn.models.local.engines import BatchEngine, PlainEngine
 from manyturn.models.local.generation import Generation, Request
-from manyturn.models.local.linear import speed_up
+from manyturn.models.local.linear import has_bfloat16, speed_up
 from manyturn.models.local.packed import PackedModel
 from manyturn.models.local.source import Source
 
 if TYPE_CHECKING:
     from manyturn.models.local.worker import Settings
+
+LARGE_WEIGHTS = 1e9
 
 
 def load(
@@ -36,7 +38,7 @@ def load(
         tokenizer = AutoTokenizer.from_pretrained(
             owner.name, revision=owner.commit, trust_remote_code=False
         )
-        model = _weights(source, _dtype(settings.dtype, device)).to(device).eval()
+        model = _weights(source, choose_dtype(settings.dtype, device, source)).to(device).eval()
     ends = model.generation_config.eos_token_id
     prepare = partial(
         Generation,
@@ -57,7 +59,7 @@ def load(
     if device.type == "cpu":
         speed_up(model, int8=int8)
     room = settings.cache_gb * 1e9 if settings.cache_gb else _default_cache_bytes(device)
-    return BatchEngine(packed, settings.batch, int(room / packed.bytes_per_token)), prepare
+    return BatchEngine(packed, settings.batch, room), prepare
 
 
 def _device(name: str) -> torch.device:
@@ -69,11 +71,29 @@ def _device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def _dtype(name: str, device: torch.device) -> Any:
+def choose_dtype(name: str, device: torch.device, source: Source) -> Any:
+    """On a CPU, `auto` is exact float32, unless bfloat16 is fast and there is much to save."""
+    if name == "bfloat16" and device.type == "cpu" and not has_bfloat16():
+        getLogger("manyturn").warning(
+            "This CPU has no bfloat16 instructions, so dtype=float32 would be several times faster."
+        )
     if name not in ("auto", "int8"):
         return getattr(torch, name)
-    # Without bfloat16 instructions, a CPU runs that format several times slower.
-    return torch.float32 if device.type == "cpu" else "auto"
+    if device.type != "cpu":
+        return "auto"
+    saves_much = name == "auto" and has_bfloat16() and _is_large_bfloat16(source)
+    return torch.bfloat16 if saves_much else torch.float32
+
+
+def _is_large_bfloat16(source: Source) -> bool:
+    if source.base:
+        return _is_large_bfloat16(source.base)
+    config = AutoConfig.from_pretrained(
+        source.name, revision=source.commit, trust_remote_code=False
+    )
+    with torch.device("meta"):
+        outline: Any = AutoModelForCausalLM.from_config(config, trust_remote_code=False)  # type: ignore[no-untyped-call]
+    return bool(outline.dtype == torch.bfloat16 and outline.num_parameters() >= LARGE_WEIGHTS)
 
 
 def _weights(source: Source, dtype: Any) -> Any:

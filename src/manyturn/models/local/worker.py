@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import os
 import sys
 import threading
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from weakref import WeakSet
 from manyturn.core.errors import FatalError, ModelError, describe
 from manyturn.models.local.generation import Request
 from manyturn.models.local.source import Source
+from manyturn.models.local.threads import Throttle, spin_briefly
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,26 +88,20 @@ class Worker:
         if self._refusal:
             return
         engine, prepare = load(self._source, self._settings)
+        throttle = Throttle(torch.get_num_threads(), torch.set_num_threads)
         with torch.inference_mode():
             while not self._refusal:
                 if engine.busy and self._inbox.empty():
+                    throttle.adjust()
                     engine.step()
+                    if not engine.busy:
+                        throttle.restore()
                 elif (request := self._inbox.get()) and not request.over:
                     try:
                         engine.waiting.append(prepare(request))
                     except Exception as error:
                         request.end(error)
-
-
-def spin_briefly() -> None:
-    """Set how OpenMP's threads wait, unless the user has. It counts only before torch loads.
-
-    A step has a thousand short parallel parts. Sleeping between them halves the speed, and
-    spinning for long is many times slower beside any other busy process.
-    """
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
-        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+        throttle.restore()
 
 
 def _give_memory_back() -> None:
