@@ -1,4 +1,4 @@
-"""The beta and t distributions. Importing scipy for them took a fifth of a short command's time.
+"""The beta and t distributions. Importing scipy for them took a quarter of a short command's time.
 
 Both are computed in log-odds, where the beta's log-probability is concave, so that Newton's method
 finds a quantile from any start.
