@@ -168,9 +168,9 @@ def test_bad_arguments_are_refused(call, message):
         call()
 
 
-def test_intervals_do_not_wait_for_scipy_to_load():
+def test_scipy_loads_late_and_without_its_slow_stats_package():
     check = (
-        "import sys, manyturn.stats as s; s.mean_score([[1], [0]]); s.clustered_t([1, 0]);"
-        "assert 'scipy' not in sys.modules"
+        "import sys, manyturn.stats as s; assert 'scipy' not in sys.modules;"
+        "s.mean_score([[1], [0]]); assert 'scipy.stats' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", check], check=True)

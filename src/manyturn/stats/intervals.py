@@ -4,12 +4,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import copysign, sqrt
-from statistics import NormalDist
 
 import numpy as np
 
 from manyturn.core.errors import InputError
-from manyturn.stats.distributions import beta_above, beta_below, critical_t, two_sided_p
 from manyturn.stats.inputs import Clusters, Floats, Runs, Scores, numbers, shares
 from manyturn.stats.sample import ROUNDING, Sample
 
@@ -41,18 +39,19 @@ class Difference:
 
 def mean_score(scores: Scores, clusters: Clusters = None) -> Estimate:
     """The mean of the tasks' mean scores, with a binomial interval at the effective sample size."""
+    from scipy.special import betaincinv, ndtri
+
     sample = Sample.of(Runs.of(scores).means(), clusters)
     mean = sample.mean
     if sample.clusters < 2:
         return Estimate(mean, None, sample.clusters)
     padding = sample.pseudo_weight * (mean**2 + (1 - mean) ** 2) / sample.units
     trials = (mean * (1 - mean) + padding) / (sample.variance + padding / sample.units)
-    shrinkage = NormalDist().inv_cdf(ALPHA / 2) / critical_t(sample.freedom, ALPHA)
-    trials = min(trials * shrinkage**2, MAX_TRIALS)
+    trials = min(trials * (ndtri(ALPHA / 2) / _critical_t(sample.freedom)) ** 2, MAX_TRIALS)
     right, wrong = trials * mean, trials * (1 - mean)
-    low = beta_below(right, wrong + 1, ALPHA / 2) if right > ROUNDING else 0.0
-    high = beta_above(right + 1, wrong, ALPHA / 2) if wrong else 1.0
-    return Estimate(mean, (low, high), sample.clusters)
+    low = betaincinv(right, wrong + 1, ALPHA / 2) if right else 0.0
+    high = betaincinv(right + 1, wrong, 1 - ALPHA / 2) if wrong else 1.0
+    return Estimate(mean, (float(low), float(high)), sample.clusters)
 
 
 def paired_difference(a: Scores, b: Scores, clusters: Clusters = None) -> Difference:
@@ -82,6 +81,8 @@ def tasks_needed(
 
     Further tasks are taken to be like the present ones. `None` if no difference was seen.
     """
+    from scipy.special import ndtri
+
     if not all(0 < chance < 1 for chance in numbers([power, alpha], "power and alpha")):
         raise InputError(f"power and alpha must lie between 0 and 1, not {power} and {alpha}.")
     differences = _differences(a, b)
@@ -91,17 +92,15 @@ def tasks_needed(
 
     def settles(tasks: int, margin: float) -> bool:
         grown = sample.scaled(tasks / present)
-        if grown.clusters < 2:
-            return False
         test = _padded_test(grown)
-        critical = critical_t(grown.freedom, alpha)
+        critical = _critical_t(grown.freedom, alpha)
         # The estimate and its error vary together from run to run, strongly so if few tasks differ.
         slope = copysign(critical / (2 * test.error), grown.mean)
         scatter = grown.variance - 2 * slope * grown.third_moment + slope**2 * grown.variance_noise
         bar = critical * test.error + margin * sqrt(max(scatter, 0))
-        return test.distance > bar
+        return grown.clusters >= 2 and test.distance > bar
 
-    margin = NormalDist().inv_cdf(power)
+    margin = float(ndtri(power))
     candidates = range(2 if settles(present, 0) else present + 1, 2**62)
     return candidates.start + bisect_left(candidates, True, key=lambda n: settles(n, margin))
 
@@ -138,6 +137,12 @@ def _padded_test(sample: Sample) -> "_TTest":
     return _TTest(share * sample.mean, sqrt(variance), sample.freedom, STRETCH * stretch)
 
 
+def _critical_t(freedom: float, alpha: float = ALPHA) -> float:
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(freedom, alpha / 2))
+
+
 @dataclass(frozen=True, slots=True)
 class _TTest:
     centre: float
@@ -152,11 +157,13 @@ class _TTest:
         return max(self.centre + min(self.stretch, 0), -self.centre - max(self.stretch, 0), 0)
 
     def interval(self) -> tuple[float, float]:
-        reach = critical_t(self.freedom, ALPHA) * self.error
+        reach = _critical_t(self.freedom) * self.error
         low, high = sorted([self.centre, self.centre + self.stretch])
         return low - reach, high + reach
 
     def p(self) -> float:
+        from scipy.special import stdtr
+
         if not self.error:
             return float(not self.distance)
-        return two_sided_p(self.freedom, self.distance / self.error)
+        return 2 * float(stdtr(self.freedom, -self.distance / self.error))
