@@ -197,6 +197,10 @@ async def test_no_shortcut_passes_any_check(code):
     assert found.score.extracted and (found.score.value, found.progress) == (0, 0)
 
 
+async def test_an_object_that_equals_everything_does_not_equal_its_own_kind():
+    assert not (await trial(SHORTCUTS["equals all"], "assert double(1) == double(1)")).score.passed
+
+
 async def test_the_right_code_passes_those_checks():
     assert (await trial(RIGHT, TRUSTING)).score.passed
 

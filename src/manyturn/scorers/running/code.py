@@ -90,7 +90,7 @@ class _Code(RunningScorer):
         # A sandbox of its own, so that what the code returns here cannot quote a hidden test.
         tests = _tests(source)
         failures = (await self._test(find_program(reply, tests.names) or "", tests)).failures
-        return f"This fails:\n{failures[0].test}\n({failures[0].detail})" if failures else ""
+        return next((printable(f"This fails:\n{f.test}\n({f.detail})") for f in failures), "")
 
     async def _test(self, program: str, tests: Tests) -> _Outcome:
         outcome = _Outcome(sum(role == "check" for _, role in tests.statements), tests.functions)

@@ -9,7 +9,7 @@ from manyturn.scorers.running.trial import MAX_REPLY_CHARS, fenced_blocks
 
 _LANGUAGES = ("python", "python3", "py")
 _OPENING = re.compile(
-    r"^(?:(?:async )?def \w+\(|class \w+.*:|import \w|from [\w.]+ import |@\w)", re.M
+    r"^(?:(?:async )?def \w+\(|class \w.*:|import \w|from [\w.]+ import |@\w)", re.M
 )
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 

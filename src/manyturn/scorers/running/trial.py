@@ -19,7 +19,7 @@ MAX_REPLY_CHARS = 100_000
 Seconds: TypeAlias = Annotated[float, Meta(ge=0.1, le=600)]
 Megabytes: TypeAlias = Annotated[int, Meta(ge=64, le=1 << 20)]
 
-_FENCED = re.compile(r"```[ \t]*(?:([\w+-]*)[ \t]*\r?\n)?(.*?)(?:```(?![\w\"'])|\Z)", re.DOTALL)
+_FENCED = re.compile(r"```[ \t]*+(?:([\w+-]*+)[ \t]*+\r?\n)?(.*?)(?:```(?![\w\"'])|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
