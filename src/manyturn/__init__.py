@@ -25,20 +25,21 @@ if TYPE_CHECKING:
     from manyturn.core.registry import register
     from manyturn.core.rollout import rollout
     from manyturn.core.tasks import Decoy, ScriptTurn, Task
+    from manyturn.envs.conformance import check_env
     from manyturn.models import load_model
 
 __all__ = [
     "Arm", "Call", "ContextOverflowError", "Decoy", "Ending", "Env", "Episode", "FatalError",
     "InputError", "ManyturnError", "Message", "Model", "ModelError", "NotApplicableError",
     "Options", "Reply", "Report", "Run", "Score", "Scorer", "ScriptTurn", "Step", "Task", "Tokens",
-    "ToolCall", "Turn", "Usage", "aevaluate", "evaluate", "load_model", "open_run", "register",
-    "rollout", "with_context",
+    "ToolCall", "Turn", "Usage", "aevaluate", "check_env", "evaluate", "load_model", "open_run",
+    "register", "rollout", "with_context",
 ]  # fmt: skip
 
 # Names are imported on first use, the lightest modules first, so that `--help` starts at once.
 _HOMES = (
     "core.errors core.messages core.calls core.tasks core.episodes core.interfaces core.registry "
-    "core.rollout models context api"
+    "core.rollout models context envs.conformance api"
 )
 
 if not TYPE_CHECKING:

@@ -5,7 +5,6 @@ import concurrent.futures
 import contextlib
 import os
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -13,15 +12,13 @@ from manyturn.analysis.report import Report, analyse
 from manyturn.context.resources import Resources
 from manyturn.core.episodes import Episode
 from manyturn.envs.toolset import Toolset, ToolSource
-from manyturn.models import close_model
 from manyturn.runs import database
 from manyturn.runs.budget import Budget
 from manyturn.runs.plan import (
     ModelSource,
-    NamedModel,
     check_counts,
     make_plan,
-    name_model,
+    model_loader,
     sampling,
 )
 from manyturn.runs.progress import Progress
@@ -89,18 +86,11 @@ async def aevaluate(
     options = sampling(temperature, max_tokens, seed)
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(confinement(sandbox))
-        task_set = load_tasks(tasks, scorer=scorer, limit=limit, trust=trust)
+        task_set = load_tasks(
+            tasks, scorer=scorer, limit=limit, trust=trust, protocols=_listed(protocols)
+        )
         await (toolset := Toolset(tools)).check(task_set.by_version.values())
-
-        @cache  # A model that is both assistant and user is loaded once.
-        def load(spec: str) -> NamedModel:
-            named = name_model(spec)
-            stack.push_async_callback(close_model, named.model)
-            return named
-
-        def adopt(source: ModelSource) -> NamedModel:
-            return load(source) if isinstance(source, str) else name_model(source)
-
+        adopt = model_loader(stack)
         models = [adopt(source) for source in _listed(model)]
         stack.push_async_callback((resources := Resources()).close)
         plan = make_plan(

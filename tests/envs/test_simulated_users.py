@@ -404,3 +404,28 @@ def test_the_report_counts_faults_and_leaves_out_what_was_spoiled(tmp_path):
     paid = len(user.requests)
     mt.evaluate(sum_tasks(2), model=FakeModel(remembers), **arguments)
     assert len(user.requests) == paid
+
+
+def test_spoiled_episodes_do_not_stop_a_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("manyturn.runs.runner.MAX_ERRORS_IN_A_ROW", 2)
+    user = FakeModel("How can I help you?", identity="user")
+    arguments = {"protocols": ["converse"], "out": tmp_path / "run.db", "user": user}
+    run = mt.evaluate(sum_tasks(4), model=FakeModel(remembers), **arguments)
+    assert run.report().to_dict()["arms"][0]["errors"] == 4
+
+
+def test_hidden_context_needs_no_answer_and_the_assistants_tokens_stand_apart(tmp_path):
+    tasks, user = [{"shards": list(DINNER.shards)}], FakeModel("Hm.", identity="user")
+    arguments = {"model": FakeModel("What is your allergy?"), "user": user, "out": tmp_path / "r"}
+    with pytest.raises(mt.InputError, match="no answer"):
+        mt.evaluate(tasks, protocols=["hidden-context", "full"], **arguments)
+    run = mt.evaluate(tasks, protocols=["hidden-context:turns=1"], **arguments)
+    (arm,) = run.report().to_dict()["arms"]
+    assert arm["score"] == 0.5
+    assert arm["metrics"]["assistant_completion_tokens"] == 5 < arm["completion_tokens"]
+
+
+def test_a_user_that_no_protocol_plays_is_pointed_out(tmp_path, caplog):
+    model = FakeModel(remembers)
+    mt.evaluate(sum_tasks(1), model, user=model, protocols=["full"], out=tmp_path / "run.db")
+    assert "--user does nothing" in caplog.text

@@ -182,6 +182,7 @@ def test_the_score_is_the_mean_of_both_terms_over_whole_pairs(acts, terms, tmp_p
     arm = evaluate_pairs([*HALVES, ("c", "ask", "Pay?")], acts, tmp_path / "run.db")
     assert (arm["metrics"]["act_when_complete"], arm["metrics"]["ask_when_incomplete"]) == terms
     assert arm["score"] == sum(terms) / 2
+    assert arm["metrics"]["both_right"] == min(terms)
     assert "'cask' is one" in caplog.text
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from manyturn import stats
 from manyturn.core.messages import Json
 from manyturn.runs.reader import ArmRecord, TaskRef
+from manyturn.scorers.actions.asking import ACTS, ASKS
 
 Number = TypeVar("Number", int, float)
 
@@ -93,7 +94,21 @@ class ArmResult:
         for each in self.scored:
             for name, value in each.metrics.items():
                 values[name].append(value)
+        if ACTS in values and (pairs := self._pairs_right()):
+            values["both_right"] = pairs
         return {name: fmean(defined) for name, defined in values.items()}
+
+    def _pairs_right(self) -> list[float]:
+        """For `ask-or-act`: whether both halves were right, for each pair and repeat scored."""
+        halves: dict[object, list[dict[str, float]]] = defaultdict(list)
+        for task, repeats in self.summaries.items():
+            for repeat, each in repeats.items():
+                halves[task.cluster, repeat].append(each.metrics)
+        return [
+            min(each.get(term, 1) for each in pair for term in (ACTS, ASKS))
+            for pair in halves.values()
+            if all(any(term in each for each in pair) for term in (ACTS, ASKS))
+        ]
 
 
 def clusters_of(tasks: Iterable[TaskRef]) -> list[str]:

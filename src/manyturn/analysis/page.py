@@ -7,7 +7,7 @@ from typing import TypeAlias
 from manyturn.analysis.contrasts import Contrast
 from manyturn.analysis.phrases import MISSING, points, span
 from manyturn.core.episodes import Episode
-from manyturn.core.messages import Json
+from manyturn.core.messages import Json, Message
 from manyturn.envs.users.audit import FAULT_METRICS, REPAIRS
 
 Figures: TypeAlias = dict[str, Json]
@@ -100,7 +100,7 @@ def transcript(label: str, episode: Episode) -> Transcript:
     """A conversation, shortened in the middle to fit on a screen."""
     assert episode.score is not None
     lines = [
-        (message.role, _shorten(message.text) or "(no text)")
+        (message.role, _shorten(_words_and_calls(message)) or "(no text)")
         for message in episode.messages
         if message.role != "system"
     ]
@@ -117,6 +117,11 @@ def transcript(label: str, episode: Episode) -> Transcript:
 def spoken(answer: Json) -> str:
     """An answer in a few words."""
     return _shorten(", ".join(map(str, answer)) if isinstance(answer, list) else str(answer))
+
+
+def _words_and_calls(message: Message) -> str:
+    calls = (f"{call.name}({call.arguments})" for call in message.tool_calls)
+    return " ".join([message.text, *calls])
 
 
 def _shorten(text: str) -> str:

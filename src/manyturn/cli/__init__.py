@@ -86,6 +86,8 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Calls in flight and a report's rows are many and form few cycles, so look for those seldom.
     gc.set_threshold(50_000)
+    # numpy's threads would spin for a third of a second after it loads, with nothing to do.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     status = run(sys.argv[1:])
     gc.freeze()  # Or the interpreter searches all that was imported once more as it exits.
     sys.exit(status)

@@ -46,7 +46,8 @@ def check(
     results = sys.stdout
 
     async def work() -> Exit:
-        status, chosen = Exit.DONE, load_tasks(tasks, limit=limit, trust=trust)
+        status = Exit.DONE
+        chosen = load_tasks(tasks, limit=limit, trust=trust, protocols=protocol or ())
         async for name, count, failures in check_protocols(
             chosen, protocol or (), model=model, user=user, tools=tools, side_effects=side_effects
         ):

@@ -12,6 +12,9 @@ from manyturn.core.hashing import digest
 
 Json: TypeAlias = Any
 
+WRITTEN_FIELD = "manyturn_written"
+"""In `extra`: calls as a local model wrote them, so the next prompt extends what it sampled."""
+
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):
     """A request to run a tool. `arguments` is the model's own text, so it may be broken JSON."""

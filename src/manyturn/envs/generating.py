@@ -11,7 +11,7 @@ from manyturn.core.errors import InputError
 from manyturn.core.hashing import derive_seed, digest
 from manyturn.core.tasks import Task
 from manyturn.tasks.families.draw import Level, Split
-from manyturn.tasks.families.driver import MAX_DRAWS, MAX_TASKS, _check
+from manyturn.tasks.families.driver import MAX_DRAWS, MAX_TASKS, check_options
 
 __all__ = ["DrawTask", "Level", "Split", "split_of", "task_sets"]
 
@@ -39,7 +39,7 @@ def task_sets(name: str, doc: str | None, draw: DrawTask) -> Callable[..., list[
         split: Split = "test",
         seed: int = 0,
     ) -> list[Task]:
-        _check(generate, n=n, level=level, split=split, seed=seed)
+        check_options(generate, n=n, level=level, split=split, seed=seed)
         labels = dict(zip(_LABELS, (name, level, split), strict=True))
         tasks: dict[str, Task] = {}
         for index in range(n):

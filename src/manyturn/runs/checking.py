@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 from manyturn.context.resources import Resources
@@ -16,8 +16,7 @@ from manyturn.envs.conformance.arbitrary import Arbitrary
 from manyturn.envs.making import make_env
 from manyturn.envs.tools.env import ToolEnv
 from manyturn.envs.toolset import Toolset
-from manyturn.models import close_model
-from manyturn.runs.plan import ModelSource, NamedModel, PlannedArm, make_plan, name_model
+from manyturn.runs.plan import ModelSource, PlannedArm, make_plan, model_loader
 from manyturn.runs.taskset import TaskSet
 
 
@@ -41,14 +40,7 @@ async def check_protocols(
     """Check each protocol, by default those of the tasks, on every task that it applies to."""
     await (toolset := Toolset(tools)).check(tasks.by_version.values())
     async with contextlib.AsyncExitStack() as stack:
-
-        @cache
-        def load(source: ModelSource) -> NamedModel:
-            named = name_model(source)
-            if isinstance(source, str):
-                stack.push_async_callback(close_model, named.model)
-            return named
-
+        load = model_loader(stack)
         policy, speaker = load(model or Arbitrary()), load(user) if user else None
         plan = make_plan(
             tasks, [policy], protocols, (), Options(), 1, Resources(), user=speaker, tools=toolset

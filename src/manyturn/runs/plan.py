@@ -3,8 +3,9 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -21,7 +22,7 @@ from manyturn.core.usercode import describe_user_error
 from manyturn.envs.catalogue import PROTOCOLS
 from manyturn.envs.making import make_env
 from manyturn.envs.toolset import Toolset
-from manyturn.models import load_model
+from manyturn.models import close_model, load_model
 from manyturn.models.app import App
 from manyturn.runs.taskset import TaskSet
 
@@ -93,6 +94,18 @@ def name_model(source: ModelSource) -> NamedModel:
     return NamedModel(name, model, version_of(source if hasattr(source, "identity") else model))
 
 
+def model_loader(stack: AsyncExitStack) -> Callable[[ModelSource], NamedModel]:
+    """Names models, and has `stack` close those that it loads. One spec is loaded once."""
+
+    @cache
+    def load(spec: str) -> NamedModel:
+        named = name_model(spec)
+        stack.push_async_callback(close_model, named.model)
+        return named
+
+    return lambda source: load(source) if isinstance(source, str) else name_model(source)
+
+
 def make_plan(
     tasks: TaskSet,
     models: Sequence[NamedModel],
@@ -123,6 +136,8 @@ def make_plan(
             "Use fewer repeats, tasks or arms."
         )
     warn: _Warn = log.debug if stage else log.warning
+    if user and not any("user" in part.wants for part in parts):
+        warn("No protocol here has a simulated user, so --user does nothing. Try sharded.")
     tools = tools or Toolset()
     build = partial(make_env, scorer=tasks.scorer, user=user.model if user else None, tools=tools)
     turns = {part.spec: _fit(part, tasks, build, warn, chosen=bool(protocols)) for part in parts}

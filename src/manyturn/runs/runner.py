@@ -145,7 +145,8 @@ class _Runner:
             self.errors_in_a_row = 0
             return
         self.warn_once("error", f"Task {job.task.id!r} failed, unscored: {summary.reason}")
-        self.errors_in_a_row += 1
+        # A spoiled episode recurs on each resume, which must still get past it.
+        self.errors_in_a_row += not summary.spoiled
         if self.errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
             raise FatalError(
                 f"{MAX_ERRORS_IN_A_ROW} episodes in a row failed, so the run stopped. "

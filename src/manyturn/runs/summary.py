@@ -46,7 +46,7 @@ def summarise(episode: Episode) -> Summary:
     return Summary(
         score=float(episode.score.value) if episode.score else None,
         reason=episode.ending.reason,
-        metrics=episode.score.metrics if episode.score else {},
+        metrics=episode.score.metrics | _assistants_share(calls) if episode.score else {},
         prompt_tokens=sum(usage.prompt_tokens for usage in usages) if counted else None,
         completion_tokens=sum(usage.completion_tokens for usage in usages) if counted else None,
         cached_tokens=sum(usage.cached_tokens for usage in usages) if counted else None,
@@ -61,6 +61,18 @@ def summarise(episode: Episode) -> Summary:
         ),
         unscored=episode.status == "unscored",
     )
+
+
+def _assistants_share(calls: list[Call]) -> dict[str, float]:
+    """The totals count a simulated user's and a judge's calls too, so give the rest apart."""
+    own = [call.usage for call in calls if call.purpose in ("policy", "helper")]
+    usages = [usage for usage in own if usage is not None]
+    if len(own) == len(calls) or len(usages) < len(own):
+        return {}
+    return {
+        "assistant_prompt_tokens": sum(usage.prompt_tokens for usage in usages),
+        "assistant_completion_tokens": sum(usage.completion_tokens for usage in usages),
+    }
 
 
 def joined(earlier: Summary, later: Summary) -> Summary:

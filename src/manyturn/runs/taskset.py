@@ -1,7 +1,7 @@
 """The tasks of a command, from a file, a generator, a suite or a list, ready to be scored."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from manyturn.core.registry import Registry
 from manyturn.core.specs import needs_trust, spec_name
 from manyturn.core.tasks import Task
 from manyturn.core.usercode import describe_user_error
-from manyturn.envs.catalogue import ENVIRONMENTS
+from manyturn.envs.catalogue import ENVIRONMENTS, PROTOCOLS
 from manyturn.envs.toolset import Toolset
 from manyturn.runs.instances import instances_of_env
 from manyturn.runs.pairs import whole_pairs
@@ -47,13 +47,23 @@ class TaskSet:
 
 
 def load_tasks(
-    source: TaskSource, *, scorer: str | None = None, limit: int | None = None, trust: bool = False
+    source: TaskSource,
+    *,
+    scorer: str | None = None,
+    limit: int | None = None,
+    trust: bool = False,
+    protocols: Sequence[str] = (),
 ) -> TaskSet:
-    """Read and check tasks. `scorer` takes the place of each task's own."""
+    """Read and check tasks. `scorer` takes the place of each task's own.
+
+    Tasks need no answer if all of `protocols` do their own scoring.
+    """
     grader = TaskScorer()
+    graded = not protocols or any("scorer" in PROTOCOLS.find(spec).wants for spec in protocols)
 
     def check(task: Task) -> None:
-        grader.check(_with_scorer(task, scorer))
+        if graded:
+            grader.check(_with_scorer(task, scorer))
 
     def check_untrusted(task: Task) -> None:
         if scorer is None:

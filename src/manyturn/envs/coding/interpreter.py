@@ -27,6 +27,8 @@ def python(seed: int, *, timeout_s: Seconds = 5.0, memory_mb: Megabytes = 1024) 
 
 
 class _Interpreter:
+    has_own_clock = True  # It stands still while a call waits for a core.
+
     def __init__(self, seed: int, limits: Limits) -> None:
         self.replayable = CONFINED.get()
         self._seed, self._limits = seed, limits

@@ -23,6 +23,7 @@ class Desk:
         self, stations: Sequence[Station], limits: Limits, faults: Injector | None
     ) -> None:
         self.limits, self.faults = limits, faults
+        self.replayable = all(station.replayable for station in stations)
         self._stations = stations
         self._tools: dict[str, tuple[Tool, Station]] = {}
 

@@ -36,6 +36,7 @@ class ToolEnv:
         self._earned = 0.0
         self._protocol = protocol(self, self)
         self.turns = getattr(self._protocol, "turns", 1)
+        self.replayable = self._desk.replayable and getattr(self._protocol, "replayable", True)
 
     async def start(self) -> Step:
         await self._desk.open()
@@ -61,9 +62,7 @@ class ToolEnv:
     async def score(self, task: Task, messages: Sequence[Message], state: Json) -> Score:
         whole, own = list(self._messages), self._desk.state()
         if whole and messages and whole[-1].role == messages[-1].role == "assistant":
-            whole[-1] = messages[
-                -1
-            ]  # A protocol may have another text graded in the reply's place.
+            whole[-1] = messages[-1]  # A protocol may have another text graded in its place.
         return await self._scorer.score(task, tuple(whole), state if own is None else own)
 
     @property

@@ -42,6 +42,7 @@ class Station:
     ) -> None:
         self._toolbox, self._limits, self._identity = toolbox, limits, identity
         self._journal = None if toolbox.replayable else journal
+        self.replayable = toolbox.replayable
         self.stateless: bool = getattr(toolbox, "stateless", False)
         self._calls = 0
         self._behind = False
@@ -104,8 +105,9 @@ class Station:
                 work.exception()  # Marks it as seen, should the run have stopped first.
 
     async def _live(self, tool: Tool, arguments: dict[str, Json]) -> Result:
+        own_clock = getattr(self._toolbox, "has_own_clock", False)
         try:
-            async with asyncio.timeout(self._limits.timeout_s) as clock:
+            async with asyncio.timeout(None if own_clock else self._limits.timeout_s) as clock:
                 return Result(self._limits.shorten(await self._toolbox.call(tool.name, arguments)))
         except ManyturnError:
             raise

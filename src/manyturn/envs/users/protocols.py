@@ -14,6 +14,7 @@ from manyturn.envs.users.personas import Persona, persona_of
 from manyturn.envs.users.playing import OUT_OF_TURNS, Simulated, required
 from manyturn.envs.users.simulator import Simulator
 from manyturn.envs.users.teller import Teller
+from manyturn.scorers import TaskScorer
 
 MAX_CHECKLIST = 50
 
@@ -22,7 +23,6 @@ _USER_STOPPED = Ending("terminated", "user_stopped")
 
 def hidden_context(
     task: Task,
-    scorer: Scorer,
     seed: int,
     user: Model | None,
     *,
@@ -52,7 +52,8 @@ def hidden_context(
             ending = Ending() if ticked == size else OUT_OF_TURNS if turn == turns else None
             yield replace(step, ending=ending)
 
-    return Simulated(task, scorer, play, teller, turns=turns)
+    # It asks for no scorer, and never calls this one, so its tasks need no answer.
+    return Simulated(task, TaskScorer(), play, teller, turns=turns)
 
 
 def _checklist(task: Task) -> list[str]:

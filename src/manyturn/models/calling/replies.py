@@ -10,11 +10,8 @@ from msgspec.structs import replace
 from manyturn.core.calls import Options
 from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
-from manyturn.core.messages import Json, Message, ToolCall
+from manyturn.core.messages import WRITTEN_FIELD, Json, Message, ToolCall
 from manyturn.models.calling.markup import CLOSE, OPEN, Tools, find_calls
-
-WRITTEN_FIELD = "manyturn_written"
-"""Holds a reply as the model wrote it, so that the next prompt extends the tokens it sampled."""
 
 _TAG = re.compile(r"<(?=/?tool_(?:call|response)\b|\|python_tag\|>)|\[(?=TOOL_CALLS\])")
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from manyturn.core.calls import Options, Tokens, Usage
 from manyturn.core.errors import FatalError
-from manyturn.core.messages import Json, Message
+from manyturn.core.messages import WRITTEN_FIELD, Json, Message
 from manyturn.models.http.wire import (
     BLOCKS_FIELD,
     Parsed,
@@ -197,6 +197,7 @@ def write_message(message: Message) -> dict[str, Json]:
         return {"role": role, "content": content}  # As most are, and each is sent at every turn.
     data = message.to_dict()
     data.pop(BLOCKS_FIELD, None)
+    data.pop(WRITTEN_FIELD, None)
     if message.role == "developer":
         data["role"] = "system"
     if not message.content and not message.tool_calls:

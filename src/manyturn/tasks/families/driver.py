@@ -63,7 +63,7 @@ def task_sets(
         split: Split = "test",
         seed: int = 0,
     ) -> list[Task]:
-        _check(generate, n=n, length=length, level=level, split=split, seed=seed)
+        check_options(generate, n=n, length=length, level=level, split=split, seed=seed)
         length = length or default_length[level]
         meta = {"family": name, "level": level, "length": length, "split": split}
         tasks: dict[str, Task] = {}
@@ -92,7 +92,7 @@ def _user_text(task: Task) -> str:
     return task.prompt or " ".join(turn.user for turn in task.turns)
 
 
-def _check(generate: Callable[..., list[Task]], **options: object) -> None:
+def check_options(generate: Callable[..., list[Task]], **options: object) -> None:
     """Hold callers from Python to the limits that a spec is held to."""
     hints = get_type_hints(generate, include_extras=True)
     for key, value in options.items():
