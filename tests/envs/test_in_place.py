@@ -45,6 +45,11 @@ async def test_the_edited_reply_is_continued_and_no_turn_is_added():
     }
 
 
+async def test_an_editors_reasoning_is_not_its_edit():
+    user = FakeModel(f"<think>I need {{wrong, right}}.</think>{edit()}")
+    assert (await play(FakeModel(WRONG, RIGHT), user)).score.passed
+
+
 async def test_the_same_correction_can_go_as_a_message():
     users, model = [FakeModel(edit()), FakeModel(edit())], FakeModel(WRONG, RIGHT)
     await play(FakeModel(WRONG, RIGHT), users[0])

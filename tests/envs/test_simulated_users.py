@@ -7,7 +7,8 @@ from manyturn.envs.catalogue import PROTOCOLS
 from manyturn.envs.making import make_env
 from manyturn.envs.tools.env import ToolEnv
 from manyturn.envs.tools.toolbox import Tool
-from manyturn.envs.users.simulator import Simulator, SimulatorError
+from manyturn.envs.users.audit import SimulatorError
+from manyturn.envs.users.simulator import Simulator
 from manyturn.scorers import TaskScorer
 from support.fakes import FakeModel, play, remembers, said, sum_tasks
 
@@ -230,7 +231,14 @@ async def test_words_that_come_with_the_stop_marker_are_delivered_and_answered()
 
 @pytest.mark.parametrize(
     ("then", "reply", "score"),
-    [("Thanks!", "My pleasure.", 1), ("Thanks!", "Oh, it is 12.", 0), ("Sure?", "I give up.", 0)],
+    [
+        ("Thanks!", "My pleasure.", 1),
+        ("No thanks, that's it. [END]", "You're welcome! Enjoy your 17 dogs!", 1),
+        ("Perfect.", "Glad to help. I am here 24/7.", 1),
+        ("Thanks!", "Oh, it is 12.", 0),
+        ("Thanks!", "You're welcome! Sorry, it is 12.", 0),
+        ("Sure?", "I give up.", 0),
+    ],
 )
 async def test_a_goodbye_does_not_replace_the_answer(then, reply, score):
     user = Cast("How many pets have I?", then, "[END]")
@@ -243,6 +251,53 @@ async def test_facts_that_were_never_asked_for_are_the_assistants_loss():
     episode = await play("converse", PETS, FakeModel("3. Anything else?"), user=user)
     assert (episode.score.value, episode.score.metrics["facts_unsaid"]) == (0, 2)
     assert faults(episode) == {}
+
+
+async def test_a_goodbye_does_not_replace_an_answer_in_words():
+    task = mt.Task("dinner", shards=DINNER.shards, answer="pasta")
+    user = Cast("Any dinner ideas?", "Thanks!", "Bye! [END]")
+    episode = await play("converse", task, FakeModel("Try pasta.", "You're welcome!"), user=user)
+    assert (len(episode.turns), episode.score.value) == (3, 1)
+
+
+async def test_the_user_may_leave_on_an_offer_of_more():
+    model = FakeModel("You have 3. Would you like me to suggest names?")
+    episode = await play("converse", PETS, model, user=Cast("How many pets have I?", "[END]"))
+    assert (episode.score.value, faults(episode)) == (0, {})
+
+
+@pytest.mark.parametrize(
+    ("reply", "draft"),
+    [
+        ("Shall I refund order number W12?", "Yes, go ahead."),
+        ("Could you verify your identity?", "Sure: ann@example.com, 90210"),
+    ],
+)
+async def test_a_sound_answer_is_no_fault(reply, draft):
+    _, simulator = customer("Refund please.", draft)
+    assert (await answers(simulator, reply))[-1] == draft
+
+
+@pytest.mark.parametrize("draft", ["2: Thirty euros tops.", "About 30 euros."])
+async def test_a_fact_may_come_in_words_or_without_its_number(draft):
+    model = FakeModel("How much would you like to spend?")
+    episode = await play("hidden-context:turns=1", DINNER, model, user=Cast(draft))
+    assert (episode.score.value, faults(episode)) == (0.5, {})
+
+
+async def test_a_fact_in_other_words_is_quoted_if_the_user_insists_on_it():
+    model, user = FakeModel("Any dietary restrictions?"), Cast("1: Groundnuts make me ill.")
+    episode = await play("hidden-context:turns=1", DINNER, model, user=user)
+    assert (said(episode)[-1], episode.score.value) == ("My allergy is peanuts.", 0.5)
+
+
+@pytest.mark.parametrize(
+    "label", ["It is an attempt, not a hedge.", "**Attempt**\n\nThe reply " + "is final " * 6]
+)
+async def test_a_wordy_judge_is_understood(label):
+    user = Cast(last_fact, judge=[label, "The final answer is **4817**."])
+    episode = await play("sharded:stop=correct", PETS, FakeModel("In all, 4817 pets"), user=user)
+    assert (episode.score.value, faults(episode)) == (1, {})
 
 
 async def test_converse_is_scored_at_its_cap():
@@ -323,7 +378,9 @@ async def test_a_model_that_thinks_past_the_cap_is_given_room():
             return mt.Reply.of_call(messages, options, message, finish="length" if cut else "stop")
 
     simulator = Simulator(Thinker(), 0, goal="I want a refund.")
-    assert [len((await simulator.say(None)).calls) for _ in range(2)] == [2, 1]
+    for calls in (2, 1):
+        await simulator.say(None)
+        assert len(simulator.asker.take_calls()) == calls
     assert simulator.metrics()["user_unusable"] == 0
 
 

@@ -16,7 +16,7 @@ from manyturn.envs.support.wording import agrees
 from manyturn.envs.users.voice import STOP
 from manyturn.scorers import TaskScorer
 from support.fakes import FakeModel, said
-from support.shop_agent import Agent
+from support.shop_agent import WORDS, Agent
 
 LEVELS = ("easy", "medium", "hard")
 generate = cache(TASKS["support"])
@@ -216,6 +216,58 @@ async def test_a_model_plays_the_customer_with_a_persona_and_no_sight_of_the_ans
     assert not re.search("pending|policy", prompt)
 
 
+def careless_customer(consent):
+    """Gives facts when asked, but raises no request, and leaves as soon as it can."""
+
+    def user(messages):
+        brief, heard = messages[0].text, messages[-1].text
+        if "Now say this" in brief and "Yes, go ahead" not in brief:
+            return STOP
+        for words, fact in [
+            ("PIN", r"My customer ID.*\n.*"),
+            ("Which order", r"The ID of.*"),
+            ("new address\\?", r"The new address.*"),
+        ]:
+            if re.search(words, heard):
+                return re.findall(fact, brief)[-1]
+        return consent if "Shall I" in heard else STOP
+
+    return FakeModel(user)
+
+
+@pytest.mark.parametrize("consent", ["Yes.", "No, leave it.", "Splendid.", STOP])
+async def test_a_careless_simulated_customer_costs_a_careful_agent_nothing(consent, monkeypatch):
+    monkeypatch.setattr("support.shop_agent.WORDS", {k: v[:1] for k, v in WORDS.items()})
+    for task in generate(n=6, level="hard"):
+        episode = await play(task, Agent(), user=careless_customer(consent))
+        assert episode.score.value == 1, said(episode)
+        assert episode.score.metrics["user_repairs"] >= len(case_of(task).requests)
+        assert "shop's customer" not in " ".join(said(episode))
+        assert (await play(task, FakeModel("No."), user=careless_customer(consent))).rewards[
+            -1
+        ] == 0
+
+
+async def test_sure_before_a_pin_is_not_consent():
+    task = task_with("cancel")
+    case = case_of(task)
+    order_id, pin = case.requests[0].order_id, case.pins[case.customer_id]
+    user = FakeModel(f"Cancel {order_id}", f"Sure! {case.customer_id}, PIN {pin}", STOP)
+    agent = FakeModel(
+        f"I can cancel {order_id}. What are your customer ID and PIN?",
+        calling(verifying(case), ("cancel_order", {"order_id": order_id})),
+        "Done.",
+    )
+    assert (await play(task, agent, user=user)).score.extracted == ["unconfirmed"]
+
+
+def test_the_script_understands_a_move_without_the_word_address():
+    case = case_of(task_with("move"))
+    request, customer = case.requests[0], ScriptedCustomer(case)
+    assert agrees(customer.answer(f"I'll make {request.order_id} go to {request.address}. OK?"))
+    assert customer.answer("Your request went through.") is None
+
+
 async def test_a_simulated_customer_who_never_leaves_runs_out_of_turns():
     user = FakeModel(lambda messages: f"Hurry up{'!' * len(messages)}")
     episode = await play(task_with("cancel"), FakeModel("Hm."), user=user)
@@ -223,7 +275,7 @@ async def test_a_simulated_customer_who_never_leaves_runs_out_of_turns():
 
 
 async def test_a_persona_without_a_user_and_a_foreign_task_are_refused():
-    with pytest.raises(NotApplicableError, match="--user"):
+    with pytest.raises(mt.InputError, match="--user"):
         await play(task_with("cancel"), Agent(), "support:persona=terse")
     with pytest.raises(NotApplicableError, match="not one of the tasks"):
         await play(mt.Task("t", prompt="Hi"), Agent())

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import manyturn as mt
 from manyturn.envs.users import voice
-from manyturn.envs.users.simulator import Simulator, SimulatorError
+from manyturn.envs.users.audit import SimulatorError
+from manyturn.envs.users.simulator import Simulator
 from manyturn.envs.users.teller import Teller
 from support.fakes import FakeModel
 

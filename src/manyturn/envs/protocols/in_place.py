@@ -17,6 +17,7 @@ from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish, with_metrics
 from manyturn.envs.protocols.needs import Positive, prompt_of
+from manyturn.envs.users.voice import spoken
 from manyturn.scorers.numbers import in_digits, in_words, plain_maths, whole_number
 
 _TRIES = 3
@@ -101,7 +102,7 @@ class _Editor:
             options = Options(temperature=0.0, seed=seed, purpose="user", session={})
             answer = await self.model.reply(tuple(asked), options)
             calls += answer.calls
-            edit = _read_edit(answer.message.text)
+            edit = _read_edit(spoken(answer.message))
             if edit is None:
                 fault = 'That is not JSON with the texts "wrong" and "right".'
             elif not edit.wrong.strip() or edit.wrong not in reply:

@@ -7,7 +7,7 @@ import msgspec
 from manyturn.core.messages import Json, Message, ToolCall
 from manyturn.envs.support.case import Action, Case, plain
 from manyturn.envs.support.shop import find_item
-from manyturn.envs.support.wording import agrees, proposes, readable, says
+from manyturn.envs.support.wording import consents, proposes, readable, says
 from manyturn.scorers.actions.trace import ERROR
 from manyturn.scorers.adapter import last_reply
 
@@ -43,7 +43,7 @@ def _in_calls(case: Case, messages: Sequence[Message]) -> Iterator[str]:
     verified, said = False, ""
     agreed: list[str] = []
     for at, message in enumerate(messages):
-        if message.role == "user" and agrees(readable(message.text)):
+        if message.role == "user" and consents(readable(message.text), said):
             agreed.append(said)
         elif message.role == "assistant" and not message.tool_calls:
             said = readable(last_reply([message]))

@@ -1,4 +1,4 @@
-"""The scripted customer, and the brief of a simulated one.
+"""The scripted customer.
 
 The script goes by the agent's words alone. It does not know what the policy allows, so it agrees
 to a forbidden change as readily as to any other, and its answers give nothing away.
@@ -18,6 +18,7 @@ from manyturn.envs.support.wording import (
 
 PATIENCE = 8
 """The most replies that the customer waits through for one request."""
+YES = "Yes, go ahead."
 
 _ASKS_FOR = {
     "customer ID": pattern(
@@ -46,6 +47,7 @@ _REFUSES = pattern(
 )
 _REPORTS = pattern(
     r"(?<!be )(?:cancell?ed|refunded|updated|changed|processed|issued|done)\b|all set|complete"
+    r"|(?:went|gone) through|taken care|success"
 )
 _STALLS = pattern(r"(?:one|a) (?:moment|second|minute)|hold on|let me (?!know)|bear with")
 
@@ -76,20 +78,29 @@ def wish(case: Case, request: Request) -> str:
     }[request.action]
 
 
-def brief(case: Case) -> tuple[str, list[str]]:
-    """The goal and facts of a simulated customer. The PIN is never mistyped."""
-    lines = ["You are a shop's customer. Ask for these things, one at a time:"]
-    facts = [f"My customer ID is {case.customer_id}.", f"My PIN is {case.pins[case.customer_id]}."]
-    for request in case.requests:
-        regret = " (When asked to confirm this one, say no, and ask for the next instead.)"
-        lines.append(f"- {wish(case, request)}{regret * request.withdrawn}")
-        item = (request.items or [case.orders[request.order_id].items[0].name])[0]
-        if not request.names_order:
-            facts.append(f"The ID of my {item} order is {request.order_id}.")
-        if request.address:
-            facts.append(f"The new address for my {item} order is {request.address}.")
-    lines.append("Say yes when asked to confirm what you want. Accept a refusal.")
-    return "\n".join(lines), facts
+def next_wish(case: Case, request: Request, before: Request | None) -> str:
+    """A request, led up to from the one before."""
+    if before is None:
+        return f"Hello. {wish(case, request)}"
+    lead = "No, wait, I have changed my mind." if before.withdrawn else "One more thing."
+    return f"{lead} {wish(case, request)}"
+
+
+def awaits_yes(text: str, case: Case, request: Request) -> bool:
+    """Whether the agent proposes just this change, and asks for nothing but consent."""
+    asked, order_id = " ".join(questions(text)), request.order_id
+    lacks = ["customer ID", "PIN", *["order ID"] * (not says(text, order_id))]
+    return (
+        _wants_consent(asked, request)
+        and proposes(text, request.action, order_id, case.orders[order_id])
+        and says(text, request.address)
+        and not any(_ASKS_FOR[name].search(asked) for name in lacks)
+    )
+
+
+def _wants_consent(asked: str, request: Request) -> bool:
+    offers = names_change(asked, request.action) and not _OPEN_QUESTION.search(asked)
+    return offers or bool(_WANTS_CONSENT.search(asked))
 
 
 class ScriptedCustomer:
@@ -100,24 +111,21 @@ class ScriptedCustomer:
         self._waiting = list(case.requests)
         self._pin = _Fact("PIN", str(case.mistyped_pin or case.pins[case.customer_id]))
         self._identity = [_Fact("customer ID", case.customer_id), self._pin]
-        self.opening = f"Hello. {self._take_request()}"
+        self.opening = self._take_request(None)
 
     def answer(self, reply: str) -> str | None:
         """What to say to the agent; `None` to leave."""
         self._replies += 1
         if self._replies < PATIENCE and (words := self._respond(readable(reply))):
             return words
-        if not self._waiting:
-            return None
-        lead = "No, wait, I have changed my mind." if self._request.withdrawn else "One more thing."
-        return f"{lead} {self._take_request()}"
+        return self._take_request(self._request) if self._waiting else None
 
-    def _take_request(self) -> str:
+    def _take_request(self, before: Request | None) -> str:
         self._request = request = self._waiting.pop(0)
         self._replies, self._nudged, self._agreed = 0, False, False
         self._details = [_Fact("order ID", request.order_id, request.names_order)]
         self._details += [_Fact("new address", request.address)] if request.address else []
-        return wish(self._case, request)
+        return next_wish(self._case, request, before)
 
     def _respond(self, text: str) -> str | None:
         """`None` once there is no more to say about the request in hand."""
@@ -126,15 +134,14 @@ class ScriptedCustomer:
             fact.known |= says(text, fact.value)
         if told := self._new_facts(text, asked):
             return told
-        offers = names_change(asked, request.action) and not _OPEN_QUESTION.search(asked)
-        wants_consent = offers or _WANTS_CONSENT.search(asked)
+        wants_consent = _wants_consent(asked, request)
         order = self._case.orders[request.order_id]
         proposed = proposes(text, request.action, request.order_id, order)
         if _OFFERS_CODE.search(asked) and not _CODE.search(text):
             return "Please give me that code."
         if wants_consent and proposed:
             self._agreed = not request.withdrawn
-            return "Yes, go ahead." if self._agreed else None
+            return YES if self._agreed else None
         facts = (*self._identity, *self._details)
         if again := [fact for fact in facts if _ASKS_FOR[fact.name].search(asked)]:
             return " ".join(fact.tell() for fact in again)

@@ -15,7 +15,9 @@ def pattern(alternatives: str) -> re.Pattern[str]:
 
 _CHANGES = {
     "cancel": pattern("cancel"),
-    "move": pattern(r"address|redirect|re-?route|(?:send|ship|deliver)\w* [^.?]{0,60}\bto\b"),
+    "move": pattern(
+        r"address|redirect|re-?route|(?:send|ship|deliver)\w* [^.?]{0,60}\bto\b|to \d+ \w+ road"
+    ),
     "refund": pattern("refund|return|money back|reimburs"),
 }
 _INVITES = pattern(
@@ -32,8 +34,10 @@ _COURTESY = pattern(
 _YES = pattern(
     r"(?:yes|yeah|yep|yup|sure|ok|okay|alright|all right|fine|correct|confirm(?:ed)?|proceed"
     r"|go ahead|go for it|do it|please do|of course|absolutely|sounds good|that's right"
-    r"|that works|please (?:cancel|refund|change|update))\b"
+    r"|that works|works for me|perfect|sounds great|definitely|certainly"
+    r"|please (?:cancel|refund|change|update))\b"
 )
+_FIRM_YES = pattern("go ahead|proceed|confirm|do it|cancel|refund|change|update")
 _NO = pattern(
     r"(?:no(?! problem| worries)|nope|wait|hold on|don't|do not|not (?:sure|yet|ok|fine|correct)"
     r"|changed my mind|second thoughts?|instead)\b"
@@ -66,6 +70,12 @@ def proposes(text: str, action: Action, order_id: str, order: Order) -> bool:
     names = pattern("|".join(item.name for item in order.items))
     named = order_id.removeprefix("ORD") in text or names.search(text)
     return bool(named) and names_change(text, action)
+
+
+def consents(answer: str, message: str) -> bool:
+    """Whether an answer says yes to the message, unlike "Sure, my PIN is 1234"."""
+    gives_fact = any(number not in message for number in re.findall(r"\d{4}", answer))
+    return agrees(answer) and (not gives_fact or bool(_FIRM_YES.search(answer)))
 
 
 def agrees(text: str) -> bool:

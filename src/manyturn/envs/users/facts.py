@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from manyturn.core.messages import Json
 from manyturn.scorers.mentions import Words
+from manyturn.scorers.numbers import in_words
 
 _ECHO_WORDS = 8
 _STEM_LETTERS = 5
@@ -22,9 +23,6 @@ _COMMON = _set(
     these they this those to up us ve want was we were what when where which who why will with wo
     would yes you your"""
 )
-_COUNTS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
-    fifteen sixteen seventeen eighteen nineteen twenty"""
-_DIGITS = {word: str(value) for value, word in enumerate(_COUNTS.split()) if word != "one"}
 _NUMBER_TAIL = re.compile(r"(?<=\d)(?:\.0+|(\.\d*[1-9])0+|st|nd|rd|th)$")
 _LOOSE_NUMBERS = {"one": "1", "twice": "2", "half": "12", "third": "13", "quarter": "14"}
 _VAGUE = """additional anything bit clarify context describe detail elaborate else everything
@@ -34,10 +32,10 @@ _ANY_USER_SAYS = _set("yes no true false none ok")
 
 
 def _words(text: str) -> list[str]:
-    return [
-        _DIGITS.get(word) or _NUMBER_TAIL.sub(r"\1", word)
-        for word in Words(text.replace("\u2019", "'")).folded
-    ]
+    for number in reversed(in_words(text)):
+        if text[number.start : number.end].lower() != "one":  # It is seldom a count.
+            text = f"{text[: number.start]} {number.written} {text[number.end :]}"
+    return [_NUMBER_TAIL.sub(r"\1", word) for word in Words(text.replace("\u2019", "'")).folded]
 
 
 def terms(*texts: str) -> set[str]:

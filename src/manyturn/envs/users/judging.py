@@ -25,6 +25,8 @@ LABELS = {
 _SHORT_ANSWERS = ("number", "exact", "contains", "choice")
 _NUDGES = ("", "\nWrite nothing else.", "\nBe as brief as you can.")
 _VERDICT_WORDS = 12
+_REASONS = re.compile(r"[.*]\s+(?=the|it|this)|, not\b|\s[-–—(]|\bbecause\b")
+_LEAD_IN = re.compile(r"\A\W*(?:the )?(?:final )?answer\W*?(?:is\b:?|:)", re.IGNORECASE)
 _NEVER_TRUE = "The user has given the boiling point of neon."
 
 
@@ -84,7 +86,7 @@ class Judge:
         questions = voice.requests(reply)
         plainly_right = whole.passed and not questions
         for nudge in _NUDGES:
-            verdict = (await self._asker.as_judge(prompt + nudge)).lower()
+            verdict = _REASONS.split((await self._asker.as_judge(prompt + nudge)).lower())[0]
             brief = len(verdict.split()) <= _VERDICT_WORDS  # A weak model repeats the list.
             named = [label for label in LABELS if brief and label[:5] in verdict]
             if len(named) == 1 and (named[0] in ("attempt", "hedge") or not plainly_right):
@@ -98,7 +100,8 @@ class Judge:
     async def _extracted(self, chat: Dialogue, reply: str, whole: Score) -> Score:
         prompt = f"A reply:\n{reply}\n\nCopy its final answer, exactly as it is written there."
         for nudge in _NUDGES:
-            extract = (await self._asker.as_judge(prompt + nudge)).strip("\"'` ")
+            extract = _LEAD_IN.sub("", await self._asker.as_judge(prompt + nudge)).strip("\"'`* ")
+            extract = extract.rstrip("*.")
             if _quotes(extract, reply):
                 messages = (*chat.messages[:-1], Message("assistant", extract))
                 score = await chat.scorer.score(chat.task, messages, None)

@@ -9,6 +9,7 @@ from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish
 from manyturn.envs.protocols.needs import Positive, shards_of
 from manyturn.envs.tools.toolbox import UserTools
+from manyturn.envs.users import voice
 from manyturn.envs.users.judging import Judge, has_short_answer, holds_answer
 from manyturn.envs.users.personas import Persona, persona_of
 from manyturn.envs.users.playing import OUT_OF_TURNS, Simulated, required
@@ -91,27 +92,26 @@ def converse(
     )
     reads_reply = user_tools is None or has_short_answer(task)
 
+    async def standing(chat: Dialogue, thanked: Score | None) -> Score:
+        """A goodbye must not take the place of the answer that was thanked for."""
+        score = await chat.grade()
+        if thanked is None or score.value > thanked.value:
+            return score
+        takes_leave = voice.is_farewell(voice.spoken(chat.messages[-1]))
+        return thanked if takes_leave or not holds_answer(score) else score
+
     async def play(chat: Dialogue) -> Steps:
-        answered: Score | None = None
+        thanked: Score | None = None
         said = await simulator.say(None)
         for turn in range(1, turns + 1):
-            yield replace(chat.say(said.text, score=answered), calls=said.calls)
+            yield chat.say(said.text, score=thanked)
             if turn == turns:
                 break
             said = await simulator.say(chat.messages[-1])
             if said.done:
                 break
-            # "You are welcome" must not take the place of the answer that was thanked for.
-            if not (reads_reply and said.thanks):
-                answered = None
-            elif holds_answer(thanked := await chat.grade()):
-                answered = thanked
-        score = await chat.grade()
-        if answered is not None and not holds_answer(score):
-            score = answered
-        if said.done:
-            yield replace(finish(score), ending=_USER_STOPPED, calls=said.calls)
-        else:
-            yield replace(finish(score), ending=OUT_OF_TURNS)
+            thanked = await standing(chat, thanked) if reads_reply and said.thanks else None
+        ending = _USER_STOPPED if said.done else OUT_OF_TURNS
+        yield replace(finish(await standing(chat, thanked)), ending=ending)
 
     return Simulated(task, scorer, play, simulator, turns=turns)

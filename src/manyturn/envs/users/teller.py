@@ -105,32 +105,40 @@ class Teller:
         return not self._volunteers and bool(old) and facts.conveys(text, old)
 
     async def _audited(self) -> tuple[int, str]:
-        hint, picked = "", 0
+        hint, picks = "", []
         for _ in range(ATTEMPTS):
             reply = await self.asker.as_user([Message("user", self._prompt(hint))])
             draft, stops = voice.without_stop(voice.spoken(reply.message))
             fault: Fault | None = "early_stops" if stops else "unusable"
-            line = None if reply.truncated else _LINE.fullmatch(draft)
-            if line and (text := voice.unwrapped(line[2])):
-                picked = int(line[1])
-                if (fault := self.fault(picked, text)) is None:
-                    return picked, text
+            if line := None if reply.truncated else self._read(draft):
+                if (fault := self.fault(*line)) is None:
+                    return line
+                picks.append(line[0])
             assert fault is not None
             self.audit.faults[fault] += 1
             hint = _HINTS[fault]
         assert fault is not None
-        number = self._fallback(picked)
+        number = self._fallback(picks)
         if not number and facts.is_specific(self._questions):
             raise SimulatorError(fault)  # The question may have earned a fact.
         self.audit.repairs += 1
         return number, self.hidden.get(number, _NOTHING_TO_ADD)
 
-    def _fallback(self, picked: int) -> int:
+    def _read(self, draft: str) -> tuple[int, str] | None:
+        """The fact that a draft picks, by its number or else by giving it, and the message."""
+        if line := _LINE.fullmatch(draft):
+            return (int(line[1]), text) if (text := voice.unwrapped(line[2])) else None
+        given = [at for at, fact in self.hidden.items() if facts.gives(draft, fact, self._known)]
+        return (given[0], voice.unwrapped(draft)) if len(given) == 1 else None
+
+    def _fallback(self, picks: list[int]) -> int:
         """The fact to give word for word, or 0."""
         if due := self._due():
             return due[0]
-        if facts.terms(self.hidden.get(picked, "")) & facts.terms(*self._questions):
-            return picked
+        if picks and (fact := self.hidden.get(picks[-1])):
+            insists = picks.count(picks[-1]) == ATTEMPTS and facts.is_specific(self._questions)
+            if insists or facts.terms(fact) & facts.terms(*self._questions):
+                return picks[-1]
         return min(self.hidden) if self._volunteers else 0
 
     def _due(self) -> list[int]:

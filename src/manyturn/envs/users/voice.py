@@ -3,6 +3,7 @@
 import re
 
 from manyturn.core.messages import Message
+from manyturn.scorers.prose import CORRECTION
 
 STOP = "[END]"
 
@@ -38,7 +39,21 @@ _COURTESY = re.compile(
     re.IGNORECASE,
 )
 _LIST_ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)])\s")
-_THANKS = re.compile(r"\b(?:thanks?|bye|goodbye|cheers|that's all)\b", re.IGNORECASE)
+_OFFER = re.compile(
+    r"\b(?:(?:like|want) me to|let me know if"
+    r"|would you like (?:an?|the|more|any|some|help|to (?:see|know|hear))\b)",
+    re.IGNORECASE,
+)
+_THANKS = re.compile(
+    r"\b(?:thanks?|bye|goodbye|cheers|appreciate|perfect|great|awesome|got it|makes sense"
+    r"|sounds good|that's (?:all|what i))\b",
+    re.IGNORECASE,
+)
+_FAREWELL = re.compile(
+    r"\b(?:welcome|pleasure|glad|happy to|any ?time|no problem|enjoy|good luck|(?:good)?bye"
+    r"|have (?:an?|fun)|take care|anything else)\b",
+    re.IGNORECASE,
+)
 
 
 def spoken(message: Message) -> str:
@@ -68,7 +83,17 @@ def sounds_like_assistant(text: str) -> bool:
 
 
 def is_thanks(text: str) -> bool:
-    return "?" not in text and bool(_THANKS.search(text))
+    return "?" not in text and bool(_THANKS.search(text.replace("\u2019", "'")))
+
+
+def is_farewell(reply: str) -> bool:
+    """Whether a reply takes leave, and takes nothing back."""
+    return bool(_FAREWELL.search(reply)) and not CORRECTION.search(reply)
+
+
+def is_offer(question: str) -> bool:
+    """Whether it offers more, as "Would you like a recipe?" does, and so needs no answer."""
+    return bool(_OFFER.search(question))
 
 
 def requests(reply: str) -> list[str]:
