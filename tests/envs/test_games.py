@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import manyturn as mt
 from manyturn.envs.catalogue import ENVIRONMENTS, PROTOCOLS
-from manyturn.envs.games import negotiate, sokoban, twenty_questions
+from manyturn.envs.games import hidden_rule, negotiate, sokoban, twenty_questions
 from manyturn.envs.games.reading import one_number
 from support.fakes import FakeModel, said
 from support.game_players import SOLVERS
@@ -34,7 +34,7 @@ async def test_a_solver_that_reads_only_the_chat_wins_every_instance(name, level
             episode = await play(stored, SOLVERS[name])
             assert (episode.score.value, episode.ending) == (1, mt.Ending()), task.id
             assert sum(episode.rewards) == pytest.approx(1)
-            assert episode.score.metrics["invalid_moves"] == 0
+            assert episode.score.metrics["invalid_move_rate"] == 0
             assert episode.messages == (await play(task, SOLVERS[name])).messages
 
 
@@ -45,7 +45,7 @@ async def test_doing_nothing_or_echoing_the_rules_scores_nothing(name, reply):
         episode = await play(task, reply)
         assert episode.score.value == 0
         if not callable(reply):
-            assert episode.score.metrics["invalid_moves"] == 1
+            assert episode.score.metrics["invalid_move_rate"] == 1
             assert episode.rewards == [0] * task.meta["game"]["turns"]
 
 
@@ -80,6 +80,13 @@ def test_a_game_refuses_the_tasks_of_another():
         ("the middle of 51 and 99 is 75.\n\n**guess:** 75", 75),
         ("(51 + 99) / 2 = 75, so\n75", 75),
         (r"not 3 or 4 but \boxed{5}", 5),
+        ("guess #2: **75**", 75),
+        ("**guess 2 of 8:** 75\n\n(remaining range: 51–99)", 75),
+        ("let's try 75, the midpoint of 51 and 99.", 75),
+        ("since 40 fits, it could be a multiple of 4. i'll test 12.", 12),
+        ("with 51 and 99 as the bounds, **75** halves them.", 75),
+        ("i'll try 10, 11 or 12.", None),
+        ("it is either **10** or **11**.", None),
         ("10, 11 or 12", None),
         ("10\n11\n12", None),
         ("is it 10? is it 11?", None),
@@ -108,7 +115,7 @@ async def test_two_ways_to_one_position_give_one_state_and_repeating_earns_nothi
     assert direct.state == winding.state != (await play(task, str(secret - 2))).state
     assert direct.rewards[0] > 0 and not any(direct.rewards[1:])
     assert sum(winding.rewards) == pytest.approx(sum(direct.rewards))
-    assert winding.score == mt.Score(0, metrics={"invalid_moves": 0.1})
+    assert winding.score == mt.Score(0, metrics={"invalid_move_rate": 0.1})
     assert winding.ending == mt.Ending("truncated", "max_turns")
 
 
@@ -129,6 +136,30 @@ async def test_listing_the_whole_quiz_fails_and_a_list_by_lines_is_read():
             return "These:\n- " + SOLVERS["hidden-rule"](messages).replace(", ", "\n- ")
 
         assert (await play(task, by_lines)).score.passed
+
+
+@pytest.mark.parametrize(
+    ("reply", "score"),
+    [
+        ("25 and 30 fit the rule; 17 and 21 do not.", 1),
+        ("- 25: fits\n- 17: does not fit\n- 21: no\n- 30: ✓\n- 86 ❌", 1),
+        ("**Fit:**\n- 25\n- 30\n\n**Do not fit:**\n- 17\n- 21", 1),
+        ("Only 25 and 30, not 17.", 1),
+        ("17 and 25 fit, but 30 does not.", 0),
+        ("25 and 30 do not fit.", 0),
+    ],
+)
+def test_numbers_that_are_said_not_to_fit_are_not_listed(reply, score):
+    quiz = hidden_rule.Experiment(1, "easy", "multiple of 5", (40,), (17, 21, 25, 30, 86), 0)
+    assert hidden_rule.play(quiz, reply.lower()).score == score
+
+
+@pytest.mark.parametrize(
+    "reply", ["to line up with the box, i move right.", "i can't go up, so right it is."]
+)
+def test_a_direction_is_read_from_a_sentence(reply):
+    room = sokoban.Room(5, 4, (), ((3, 3),), ((2, 2),), (0, 0))
+    assert sokoban.play(room, reply).state.player == (0, 1)
 
 
 async def test_a_box_moves_only_onto_a_free_cell():
@@ -160,6 +191,7 @@ BARGAIN = task_with("negotiate", TABLE)
         ("i accept friday and curry.", "accept"),
         ("sushi on monday, please", ("Monday", "sushi")),
         ("i can't accept friday and curry. how about monday with sushi?", ("Monday", "sushi")),
+        ("i can't accept that, but how about **monday, sushi**?", ("Monday", "sushi")),
         ("i do not agree.", None),
         ("i accept, but on monday with pizza.", None),
         ("monday or tuesday, with pizza", None),
@@ -182,7 +214,7 @@ async def test_a_model_plays_the_other_side_and_only_moves_cross_the_table():
     ours = "<think>QUIET</think>Monday is worth 600 to me, so\nMonday, pizza"
     episode = await play(BARGAIN, ours, "accept", user=user)
     assert episode.score == mt.Score(
-        0.5, metrics={"invalid_moves": 0, "deal": 1, "opponent_faults": 0}
+        0.5, metrics={"invalid_move_rate": 0, "deal": 1, "opponent_fault_rate": 0}
     )
     ((view, options),) = user.requests
     assert "curry 66" in view[0].text and "Monday, pizza" in view[0].text
@@ -195,7 +227,7 @@ async def test_a_model_plays_the_other_side_and_only_moves_cross_the_table():
 async def test_the_other_side_s_nonsense_is_counted_and_costs_the_assistant_nothing():
     episode = await play(BARGAIN, "Monday, pizza", "Monday, curry", user=FakeModel("Hello!"))
     assert episode.score.value == 1
-    assert episode.score.metrics == {"invalid_moves": 0, "deal": 1, "opponent_faults": 1}
+    assert episode.score.metrics == {"invalid_move_rate": 0, "deal": 1, "opponent_fault_rate": 1}
 
 
 async def test_a_failure_of_the_other_side_s_server_leaves_the_episode_unscored():

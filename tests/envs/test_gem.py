@@ -101,6 +101,8 @@ def test_what_would_run_a_reply_as_code_needs_the_sandbox_turned_off(env_id, mon
 def test_a_misspelt_id_gets_the_nearest():
     with pytest.raises(mt.InputError, match="Did you mean 'game:Sokoban-v0-easy'"):
         gem.tasks("game:sokoban-easy")
+    with pytest.raises(mt.InputError, match=r"'Sokoban'\. \w+ [\w ]+:? '?game:Sokoban"):
+        gem.tasks("Sokoban")
 
 
 def test_importing_gem_leaves_logging_and_other_imports_alone():

@@ -122,7 +122,7 @@ class GameEnv(Generic[S]):
         return self.game.play(self.state, text)
 
     def metrics(self) -> dict[str, float]:
-        return {"invalid_moves": self._invalid / self.played}
+        return {"invalid_move_rate": self._invalid / self.played}
 
     def _progress(self) -> float:
         distance = self.game.distance

@@ -120,7 +120,8 @@ def _find(env_id: str) -> Any:
     if env_id not in known:
         if env_id.startswith("rg:") and not find_spec("reasoning_gym"):
             raise InputError(f"{env_id} needs reasoning-gym. Run: pip install reasoning-gym")
-        by_lower = {name.lower(): name for name in known}
+        alike = [name for name in known if env_id.lower() in name.lower()]
+        by_lower = {name.lower(): name for name in alike or known}
         advice = suggest(env_id, by_lower)
         for lower, name in by_lower.items():
             advice = advice.replace(lower, name)

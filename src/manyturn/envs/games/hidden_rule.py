@@ -1,5 +1,6 @@
 """Work out a rule about numbers by experiment, then apply it."""
 
+import re
 from functools import cache
 from itertools import combinations
 from math import log2
@@ -20,6 +21,11 @@ _FORMS = {
     "medium": 'two conditions joined by "and"',
     "hard": 'two conditions joined by "and" or by "or"',
 }
+_MISFITS = re.compile(r"(?:not|n['’]t) (?:fit|match)\W*:\W*?(?:\n?[^\w\n]*\d+,?)+")
+_CLAUSE_END = re.compile(r"(\n|[;.] |,? (?=but |while |not \d))")
+_DENIAL = re.compile(
+    r"(?:not|n['’]t) (?:fit|match)|(?:do|does)(?: not|n['’]t)\W*$|\d\W+no\b|^not \d|[✗❌]"
+)
 
 
 class Experiment(State, frozen=True):
@@ -116,7 +122,9 @@ def _chosen(text: str, quiz: tuple[int, ...]) -> frozenset[int] | None:
         named = frozenset(numbers(piece.replace(",", " "))).intersection(quiz)
         return [named] if named else []
 
-    last_paragraph = text.strip().rpartition("\n\n")[2]
+    clauses = _CLAUSE_END.split(_MISFITS.sub(" ", text))
+    text = "".join(" " if _DENIAL.search(clause) else clause for clause in clauses)
+    last_paragraph = next(filter(find, reversed(text.split("\n\n"))), "")
     # A list may give one number a line, which would read as several answers.
     return one_move(last_paragraph.replace("\n", " "), find) or one_move(text, find)
 

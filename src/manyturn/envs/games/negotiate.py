@@ -38,6 +38,7 @@ FLOOR_SHARE, DEMAND_SHARE = 0.6, 0.85
 _AGREEMENT = re.compile(r"\b(?:accept|agree)(?:e?d)?\b|\A\W*(?:deal|yes|ok|okay)\W*\Z")
 _DOUBT = re.compile(r"\b(?:not|cannot|never|unable|reject|decline|if|unless)\b|n['’]t\b|\?")
 _REFUSAL = re.compile(r"\b(?:not|cannot|unable|reject|decline)\b|n['’]t\b")
+_CLAUSE_END = re.compile(r"[\n.!?;—]|\bbut\b")
 _HOW = 'Reply with one option for each issue, or with "accept".'
 
 
@@ -94,7 +95,7 @@ def read_move(table: Table, text: str) -> Move | None:
     """An offer names one option of every issue. To agree and also ask for more is no move."""
 
     def offers(piece: str) -> Iterator[Plan]:
-        kept = " ".join(each for each in sentences(piece) if not _REFUSAL.search(each))
+        kept = " ".join(each for each in _CLAUSE_END.split(piece) if not _REFUSAL.search(each))
         return product(*(words_among(kept, options) for options in table.issues.values()))
 
     offer = one_move(text, offers)
@@ -193,7 +194,7 @@ class Negotiation(GameEnv[Table]):
     def metrics(self) -> dict[str, float]:
         figures = super().metrics() | {"deal": float(self.state.deal is not None)}
         if asked := len(self._their_view) // 2:
-            figures["opponent_faults"] = self._faults / asked
+            figures["opponent_fault_rate"] = self._faults / asked
         return figures
 
     def _briefing(self) -> str:

@@ -4,17 +4,23 @@ import re
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from manyturn.core.messages import Message, split_reasoning
+from manyturn.core.messages import Message
+from manyturn.envs.users import voice
 
 M = TypeVar("M", bound=Hashable)
 
 MAX_CHARS = 20_000
 SHORT_LINE_WORDS = 3
 
-_THOUGHT = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
 _BOXED = re.compile(r"\\boxed\{([^\n}]*)\}|<answer>([^<]*)</answer>")
 _LABELLED = re.compile(
-    r"(?<!your )\b(?:answer|guess|move|question|test|offer)(?:\**:| is\b:?)[\s*]*([^\n.!?]*)"
+    r"(?<!your )\b(?:answer|guess|move|question|test|offer)"
+    r"(?:(?: #?\d{1,3}(?:(?: of |/)\d{1,3})?)?\**:| is\b:?)[\s*]*([^\n.!?]*)"
+)
+_BOLD = re.compile(r"\*\*([^\n*]+)\*\*")
+_INTENDED = re.compile(
+    r"\b(?:i['’]ll|i will|let['’]s|let me|so)\b([^\n.!?(]*?)"
+    r"(?=[\n.!?(]|, (?:the|which|to)\b| (?:because|since|as)\b|\Z)"
 )
 _SENTENCE = re.compile(r"[^\n.!?]+[.!?]?")
 _NUMBER = re.compile(r"(?<![\w.])-?\d{1,6}(?:,\d{3})?(?!\w|\.\d)", re.ASCII)
@@ -26,7 +32,7 @@ _ASIDE = re.compile(
 
 def spoken(reply: Message) -> str:
     """The end of what a reply says aloud, in lower case."""
-    return _THOUGHT.sub(" ", split_reasoning(reply).text)[-MAX_CHARS:].lower()
+    return voice.spoken(reply)[-MAX_CHARS:].lower()
 
 
 def one_move(text: str, find: Callable[[str], Iterable[M]]) -> M | None:
@@ -36,6 +42,8 @@ def one_move(text: str, find: Callable[[str], Iterable[M]]) -> M | None:
         _LABELLED.findall(text),
         [sentence for sentence in sentences(text) if sentence.endswith("?")],
         [line for line in text.splitlines() if len(line.split()) <= SHORT_LINE_WORDS],
+        _BOLD.findall(text),
+        _INTENDED.findall(text),
         [text],
     )
     for pieces in places:

@@ -15,7 +15,9 @@ from manyturn.envs.generating import Level
 Cell: TypeAlias = tuple[int, int]
 
 _DIRECTIONS = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
-_NOT_A_DIRECTION = re.compile(r"(?:all|['’]s|['’]re| are) right|right now|(?:moves|turns) left")
+_NOT_A_DIRECTION = re.compile(
+    r"(?:all|['’]s|['’]re| are) right|right now|(?:moves|turns) left|\b(?:line|end|set)s? up"
+)
 _ASK = "Reply with one move: up, down, left or right."
 # The floor's side, inner walls, boxes, the most moves that a solution needs, and turns.
 _LEVELS = {"easy": (4, 2, 1, 4, 10), "medium": (5, 4, 2, 14, 24), "hard": (6, 8, 3, 28, 40)}
