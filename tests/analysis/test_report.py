@@ -140,3 +140,27 @@ def test_a_models_text_stays_text_in_terminals_pages_and_spreadsheets(cli, tmp_p
         ("'=1+1", "full", "0.0"),
         ("'=1+1", "sharded", "0.0"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "protocols", "has_answer"),
+    [
+        (sum_tasks(1), ["sharded"], True),
+        (sum_tasks(1), ["hidden-context:turns=1"], False),
+        ("guess-number:n=1", [], False),
+    ],
+)
+def test_an_example_speaks_of_an_answer_only_where_one_is_read(
+    tasks, protocols, has_answer, tmp_path
+):
+    model = FakeModel("Hm.")
+    text = text_of(mt.evaluate(tasks, model, protocols=protocols, user=model, out=tmp_path / "r"))
+    assert "A failure" in text
+    assert ("answer read: none" in text, "expected:" in text) == (has_answer, has_answer)
+
+
+def test_an_own_environment_that_always_fails_is_sent_to_the_check(tmp_path):
+    methods = "".join(f"    def {name}(self): pass\n" for name in ("start", "step", "close"))
+    (tmp_path / "env.py").write_text(f"class Game:\n{methods}", "utf-8")
+    run = mt.evaluate(f"py:{tmp_path / 'env.py'}:Game,n=1", FakeModel("Hm."), out=tmp_path / "r")
+    assert "run: manyturn check" in text_of(run)

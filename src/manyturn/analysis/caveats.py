@@ -74,6 +74,8 @@ def incomplete(result: ArmResult, label: str) -> str:
         text += f" {len(errors):,} in error, left out and not counted as wrong: {_usual(errors)}."
     if errors or result.not_run:
         text += " The same command tries them again."
+    if errors and not result.scored and spec_name(result.arm.protocol) == "py":
+        text += " If the fault may be your environment's, run: manyturn check"
     if spoiled := [each.reason.partition(": ")[2] for each in failed if each.spoiled]:
         text += (
             f" The simulated user spoiled {len(spoiled):,}, left out and counted neither way; "

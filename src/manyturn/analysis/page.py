@@ -96,7 +96,7 @@ def tables(
         yield Table(["figure", "mean"], metrics)
 
 
-def transcript(label: str, episode: Episode) -> Transcript:
+def transcript(label: str, episode: Episode, *, has_answer: bool) -> Transcript:
     """A conversation, shortened in the middle to fit on a screen."""
     assert episode.score is not None
     lines = [
@@ -108,7 +108,10 @@ def transcript(label: str, episode: Episode) -> Transcript:
         half = _SHOWN_MESSAGES // 2
         lines[half:-half] = [("…", f"{hidden:,} more messages")]
     extracted = episode.score.extracted
-    lines.append(("answer read", "none" if extracted is None else spoken(extracted)))
+    if has_answer:
+        lines.append(("answer read", "none" if extracted is None else spoken(extracted)))
+    elif extracted is not None:
+        lines.append(("scorer found", spoken(extracted)))
     if episode.ending.kind == "truncated":
         lines.append(("ended by", episode.ending.reason))
     return Transcript(f"{label}: score {points(episode.score.value)}", lines)

@@ -15,8 +15,9 @@ from manyturn.analysis.caveats import caveats
 from manyturn.analysis.contrasts import Contrast, baseline_pairs, contrast_arms, is_worse
 from manyturn.analysis.page import Page, Transcript, spoken, tables, transcript
 from manyturn.analysis.phrases import arm_labels, arm_sentence, contrast_sentence
-from manyturn.core.episodes import SUCCESS
+from manyturn.core.episodes import SUCCESS, Episode
 from manyturn.core.messages import Json
+from manyturn.core.specs import spec_name
 from manyturn.runs.reader import TaskRef, read_arms, read_episode
 
 
@@ -70,8 +71,12 @@ class Findings:
         task = episodes[0][1].task
         assert task is not None
         answers = [check.answer for check in task.checks() if check.answer is not None]
-        expected = f" (expected: {'; '.join(map(spoken, answers))})" if answers else ""
-        shown = [transcript(label, episode) for label, episode in episodes]
+        graded = [bool(answers) and _reads_answer(episode) for _, episode in episodes]
+        expected = f" (expected: {'; '.join(map(spoken, answers))})" if any(graded) else ""
+        shown = [
+            transcript(label, episode, has_answer=has_answer)
+            for (label, episode), has_answer in zip(episodes, graded, strict=True)
+        ]
         return f"A failure, on task {task.id}{expected}:", shown
 
     def _failure(self) -> list[tuple[int, TaskRef, int]]:
@@ -94,6 +99,11 @@ class Findings:
             if each.score is not None and each.score < SUCCESS
         )
         return list(islice(failures, 1))
+
+
+def _reads_answer(episode: Episode) -> bool:
+    """`hidden-context` takes any task with shards, and ignores its answer."""
+    return not (episode.arm and spec_name(episode.arm.protocol) == "hidden-context")
 
 
 class Report:
