@@ -3,6 +3,7 @@ import sqlite3
 import sys
 import threading
 
+import openai
 import pytest
 from msgspec.structs import replace
 
@@ -85,6 +86,14 @@ async def test_missing_and_repeated_ids_are_replaced_and_others_kept():
     assert (kept[0], kept[2], kept[5]) == ("call00002", "x", "y")
 
 
+async def test_a_name_that_servers_refuse_is_an_unknown_tool_and_is_kept_out_of_the_history():
+    def get_it(): ...
+
+    episode = await use(get_it, calling(call("get.it"), call(""), call("x" * 70)))
+    assert [each.name for each in episode.messages[1].tool_calls] == ["get_it", "_", "x" * 64]
+    assert results(episode)[0].startswith("Error: There is no tool 'get.it'")
+
+
 async def test_the_functions_of_one_reply_run_at_once():
     barrier = threading.Barrier(3)
 
@@ -136,6 +145,31 @@ async def test_a_class_may_hold_a_sqlite_connection_and_is_closed_after_an_error
 
     episode = await use(Notes, call("write", text="hi"), mt.ModelError("down"))
     assert (episode.status, episode.state, closed) == ("error", [["hi"]], [None])
+
+
+async def test_the_state_takes_any_attribute_and_never_the_key_of_a_client():
+    class Seat:
+        def __init__(self, beside):
+            self.beside = beside
+
+    class Hall:
+        def __init__(self):
+            self.client = openai.OpenAI(api_key="sk-secret", base_url="http://unused.invalid")
+            self.lock, self.seats, self.ring = threading.Lock(), {(0, 1): Seat(None)}, Seat(None)
+            self.ring.beside = self.ring
+
+        def loop(self):
+            (rows := []).append(rows)
+            return rows
+
+    episode = await use(Hall, call("loop"))
+    assert results(episode) == ["[[...]]"]
+    assert episode.state == {
+        "client": "<OpenAI>",
+        "lock": "<lock>",
+        "seats": {"[0,1]": {"beside": None}},
+        "ring": "<Seat>",
+    }
 
 
 async def test_a_constructor_that_fails_is_not_the_models_fault():

@@ -124,6 +124,29 @@ def test_each_style_of_docstring_describes_the_arguments(section):
     assert tool.parameters["properties"]["city"]["description"] == "Where to look."
 
 
+async def test_only_the_types_of_parameters_need_to_exist():
+    def pack(size: "Size") -> "Missing":  # noqa: F821
+        return size.name
+
+    assert results(await use(pack, call("pack", size="large"))) == ["LARGE"]
+
+
+async def test_a_pydantic_field_gives_a_description_and_a_default():
+    def find(
+        shop: Annotated[str, pydantic.Field(description="Where.")],
+        query: str = pydantic.Field(description="What."),
+        most: int = pydantic.Field(5),
+        tags: list[str] = pydantic.Field(default_factory=list),  # noqa: B008
+    ):
+        return [most, tags]
+
+    schema = validator(find).schema
+    assert schema["required"] == ["shop", "query"]
+    said = [each.get("description", each.get("default")) for each in schema["properties"].values()]
+    assert said == ["Where.", "What.", 5, None]
+    assert results(await use(find, call("find", shop="a", query="b"))) == ["[5,[]]"]
+
+
 def opaque(thing: enum.EnumMeta): ...
 def unknown(thing: "Missing"): ...  # noqa: F821
 def by_place(thing, /): ...

@@ -13,7 +13,7 @@ from manyturn.core.messages import Json
 from manyturn.core.usercode import describe_user_error
 from manyturn.envs.tools.functions import method_tools, methods_of, settled
 from manyturn.envs.tools.toolbox import Tool
-from manyturn.envs.tools.values import as_text, plain, public_attributes
+from manyturn.envs.tools.values import as_text, state_of
 
 
 class ClassTools:
@@ -62,11 +62,7 @@ class ClassTools:
                 self._thread.stop()
 
     async def _snapshot(self) -> None:
-        def read() -> Json:
-            state = getattr(self._instance, "state", None)
-            return plain(state() if callable(state) else public_attributes(self._instance))
-
-        self._state = await self._upkeep(read, "give their state")
+        self._state = await self._upkeep(lambda: state_of(self._instance), "give their state")
 
     async def _upkeep(self, work: Callable[[], Any], purpose: str) -> Any:
         """Run code that the model did not call, whose failure is therefore not the model's."""

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from manyturn.core.episodes import Ending, Score, Step
 from manyturn.core.errors import InputError
 from manyturn.core.interfaces import Env, Scorer
-from manyturn.core.messages import Json, Message
+from manyturn.core.messages import Json, Message, ToolCall
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import with_metrics
 from manyturn.envs.tools.desk import Desk
 from manyturn.envs.tools.station import Result
-from manyturn.envs.tools.toolbox import Toolbox, UserTools
+from manyturn.envs.tools.toolbox import Toolbox, UserTools, wire_name
 from manyturn.scorers.actions.trace import ERROR
 
 
@@ -48,9 +48,9 @@ class ToolEnv:
             self._messages.append(reply)
             self._steps = 0
             return self._note(await self._protocol.step(reply))
-        named = self._with_ids(reply)
+        named = self._sendable(reply)
         self._messages.append(named)
-        step = await self._tool_step(named)
+        step = await self._tool_step(named, reply.tool_calls)
         return self._note(step if named is reply else replace(step, replacement=named))
 
     async def close(self) -> None:
@@ -72,14 +72,14 @@ class ToolEnv:
     async def results(self, reply: Message) -> tuple[Message, ...]:
         return _tool_messages(reply, await self._desk.answer(reply.tool_calls, by_user=True))
 
-    async def _tool_step(self, reply: Message) -> Step:
+    async def _tool_step(self, reply: Message, written: Sequence[ToolCall]) -> Step:
         self._steps += 1
         if self._steps > (cap := self._desk.limits.steps):
             # Answered all the same, so that the transcript stays one that a server accepts.
             refusal = Result(f"Not run: the limit is {cap} tool steps in a row.", failed=True)
             refusals = _tool_messages(reply, [refusal] * len(reply.tool_calls))
             return Step(refusals, ending=Ending("truncated", "max_tool_steps"))
-        results = await self._desk.answer(reply.tool_calls, by_user=False)
+        results = await self._desk.answer(written, by_user=False)
         self._calls += len(results)
         self._failures += sum(result.failed for result in results)
         interjection = tuple(getattr(self._protocol, "interject", tuple)())
@@ -87,8 +87,8 @@ class ToolEnv:
             self._steps = 0
         return Step(_tool_messages(reply, results) + interjection)
 
-    def _with_ids(self, reply: Message) -> Message:
-        """Give a new id to each call that has none, or one that was used before."""
+    def _sendable(self, reply: Message) -> Message:
+        """Give each call an id of its own and a legal name, or servers refuse the history."""
         calls = []
         for call in reply.tool_calls:
             if not call.id or call.id in self._ids:
@@ -96,7 +96,7 @@ class ToolEnv:
                 fresh = (f"call{number:05}" for number in count(len(self._ids) + 1))
                 call = replace(call, id=next(each for each in fresh if each not in self._ids))
             self._ids.add(call.id)
-            calls.append(call)
+            calls.append(replace(call, name=wire_name(call.name)))
         return (
             reply if tuple(calls) == reply.tool_calls else replace(reply, tool_calls=tuple(calls))
         )

@@ -31,8 +31,8 @@ def kit_of(item: Any, revision: str, *, replayable: bool = False) -> Kit:
         return class_kit(item, revision, {}, replayable=replayable)
     if not (callable(item) and hasattr(item, "__name__")):
         raise InputError(
-            f"{item!r:.60} cannot be a tool. Give a function, or a class (not an instance: "
-            "each episode makes its own)."
+            f"An object of type {type(item).__name__} cannot be a tool. Give a function, a class "
+            "(not an instance: each episode makes its own), or a list of them."
         )
     toolbox = FunctionTool(item, replayable=replayable)
     return Kit(lambda task, seed: toolbox, revision, tools=toolbox.tools)

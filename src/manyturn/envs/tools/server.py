@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Any
 from manyturn.core.errors import InputError, ManyturnError, describe, missing_extra
 from manyturn.core.hashing import digest
 from manyturn.core.messages import Json
-from manyturn.envs.tools.toolbox import Kit, Tool, ToolError
+from manyturn.envs.tools.toolbox import Kit, Tool, ToolError, wire_name
 from manyturn.envs.tools.values import as_text
 
 if TYPE_CHECKING:
@@ -119,9 +119,8 @@ class ServerTools:
                 except asyncio.CancelledError:
                     await asyncio.wait([self._connection])
                     raise
-                with contextlib.suppress(
-                    Exception
-                ):  # It matters only to a call, which has said so.
+                # A failure matters only to a call, which has said so.
+                with contextlib.suppress(Exception):
                     self._connection.result()
         finally:
             if self._log:
@@ -144,7 +143,7 @@ class ServerTools:
         while len(tools) <= MAX_TOOLS:
             page = await client.list_tools(cursor=cursor)
             for each in page.tools:
-                name = re.sub(r"[^A-Za-z0-9_-]", "_", each.name)[:64]
+                name = wire_name(each.name)
                 self._names[name] = each.name
                 read_only = bool(each.annotations and each.annotations.read_only_hint)
                 tools += [

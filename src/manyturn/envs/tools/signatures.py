@@ -2,20 +2,19 @@
 
 import contextlib
 import inspect
-import re
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import msgspec
 
 from manyturn.core.errors import InputError, describe
 from manyturn.core.messages import Json
-from manyturn.envs.tools.toolbox import Tool, ToolError
+from manyturn.envs.tools.toolbox import Tool, ToolError, wire_name
 
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _REFERENCE = "#/$defs/"
 
 
@@ -25,6 +24,8 @@ class Signature:
 
     tool: Tool
     arguments: type[msgspec.Struct]
+    described: Mapping[str, Any]
+    """The parameters whose default is a pydantic `Field`, which the function cannot apply."""
 
     def bind(self, function: Callable[..., Any], given: Mapping[str, Json]) -> Callable[[], Any]:
         """The function with a call's arguments, converted to their annotated types."""
@@ -33,13 +34,16 @@ class Signature:
         except msgspec.ValidationError as error:
             takes = ", ".join(self.arguments.__struct_fields__) or "no arguments"
             raise ToolError(f"{error}. {self.tool.name} takes: {takes}.") from error
-        return partial(function, **{name: getattr(typed, name) for name in given})
+        values = {name: getattr(typed, name) for name in given}
+        for name in self.described.keys() - given.keys():
+            values[name] = self.described[name].get_default(call_default_factory=True)
+        return partial(function, **values)
 
 
 @lru_cache(maxsize=1024)  # Every episode asks again.
 def signature_of(function: Callable[..., Any], name: str, *, unbound: bool = False) -> Signature:
     """Read a function, or with `unbound` a method whose first parameter is the instance."""
-    if not _NAME.fullmatch(name):
+    if wire_name(name) != name:
         raise InputError(
             f"{name!r} cannot name a tool. Write it with def, and name it with at most 64 "
             "letters (A to Z), digits and underscores."
@@ -51,7 +55,9 @@ def signature_of(function: Callable[..., Any], name: str, *, unbound: bool = Fal
         ]
         if any(each.kind is each.POSITIONAL_ONLY for each in named):
             raise TypeError("a model can give arguments by name only")
-        hints = typing.get_type_hints(function, include_extras=True)
+        hints = _hints(function, named)
+        described = {each.name: each.default for each in named if _is_field(each.default)}
+        named = list(map(_with_plain_default, named))
         fields = [_field(each, hints.get(each.name, Any)) for each in named]
         arguments = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
         schema = _self_contained(msgspec.json.schema(arguments, schema_hook=_model_schema))
@@ -61,12 +67,34 @@ def signature_of(function: Callable[..., Any], name: str, *, unbound: bool = Fal
             "int, float, bool, Literal, Enum, lists, dicts, dataclasses or pydantic models."
         ) from error
     description, notes = _read_docstring(inspect.getdoc(function) or "")
+    notes |= {name: each.description for name, each in described.items() if each.description}
     for each in named:
         schema["properties"][each.name] |= _remarks(each, hints.get(each.name), notes)
     kept: dict[str, Json] = {
         key: schema[key] for key in ("type", "properties", "required", "$defs") if key in schema
     }
-    return Signature(Tool(name, description, kept), arguments)
+    return Signature(Tool(name, description, kept), arguments, described)
+
+
+def _hints(function: Callable[..., Any], parameters: list[inspect.Parameter]) -> dict[str, Any]:
+    """Not that of the result, whose type may be imported only for a type checker."""
+    written = {
+        each.name: each.annotation for each in parameters if each.annotation is not each.empty
+    }
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    holder = SimpleNamespace(__annotations__=written)
+    return typing.get_type_hints(holder, scope, include_extras=True)
+
+
+def _is_field(value: object) -> bool:
+    return any(kind.__name__ == "FieldInfo" for kind in type(value).__mro__)
+
+
+def _with_plain_default(parameter: inspect.Parameter) -> inspect.Parameter:
+    if not _is_field(field := parameter.default):
+        return parameter
+    default = parameter.empty if field.is_required() else field.get_default()
+    return parameter.replace(default=default)
 
 
 def _field(parameter: inspect.Parameter, hint: Any) -> Any:
@@ -79,8 +107,9 @@ def _field(parameter: inspect.Parameter, hint: Any) -> Any:
 
 def _remarks(parameter: inspect.Parameter, hint: Any, notes: Mapping[str, str]) -> dict[str, Json]:
     annotations = typing.get_args(hint)[1:] if typing.get_origin(hint) is Annotated else ()
-    texts = [*(each for each in annotations if isinstance(each, str)), notes.get(parameter.name)]
-    remarks: dict[str, Json] = {"description": texts[0]} if texts[0] else {}
+    texts = [each.description if _is_field(each) else each for each in annotations]
+    text = next((each for each in texts if isinstance(each, str)), notes.get(parameter.name))
+    remarks: dict[str, Json] = {"description": text} if text else {}
     if parameter.default is not None and parameter.default is not parameter.empty:
         with contextlib.suppress(TypeError):
             remarks["default"] = msgspec.to_builtins(parameter.default, order="deterministic")

@@ -1,5 +1,6 @@
 """What a set of tools must offer, whether functions, a server or a built-in world."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,6 +11,11 @@ from manyturn.core.tasks import Task
 
 class ToolError(Exception):
     """A call that a tool refuses. The model gets the text as the result, and may try again."""
+
+
+def wire_name(name: str) -> str:
+    """The nearest name that every provider takes for a tool."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +40,9 @@ class Tool:
 class Toolbox(Protocol):
     """The tools of one episode. Making one costs nothing; `open` starts what it needs.
 
-    It may also have `stateless = True`, if no call depends on an earlier one; and
-    `revision`, a string that changes with any outside data that it serves.
+    It may also have `stateless = True`, if no call depends on an earlier one; `has_own_clock`,
+    if it times its calls itself; and `revision`, a string that changes with any outside data
+    that it serves.
     """
 
     replayable: bool

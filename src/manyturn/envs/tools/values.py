@@ -1,6 +1,8 @@
 """What tools return, and the state that they keep, as JSON."""
 
 import contextlib
+import dataclasses
+import sys
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -9,25 +11,51 @@ import msgspec
 from manyturn.core.messages import Json
 
 
-def plain(value: object) -> Json:
-    """Any value as JSON, in a form that is the same in every process."""
-    builtins = msgspec.to_builtins(value, enc_hook=_simplify, str_keys=True)
-    return _sorted_sets(value, builtins)
-
-
 def as_text(result: object) -> str:
     """What a model reads of a function's return value."""
     if isinstance(result, str):
         return result
     value = list(result) if isinstance(result, Iterator) else result
-    return msgspec.json.encode(plain(value)).decode()
+    try:
+        return msgspec.json.encode(_plain(value)).decode()
+    except (RecursionError, UnicodeError):  # The call worked, so the model must not hear otherwise.
+        return str(value)
 
 
-def public_attributes(instance: object) -> dict[str, Any]:
-    """An object's own data: neither private names nor functions."""
-    names = [*getattr(instance, "__dict__", ()), *getattr(instance, "__slots__", ())]
-    values = {name: getattr(instance, name, None) for name in names if not name.startswith("_")}
-    return {name: value for name, value in values.items() if not callable(value)}
+def state_of(instance: object) -> Json:
+    """What its `state()` returns, or else its public attributes."""
+    if callable(state := getattr(instance, "state", None)):
+        return _plain(state())
+    found = {}
+    for name, value in _public_attributes(instance).items():
+        try:
+            found[name] = _plain(value)
+        except RecursionError:  # It holds itself.
+            found[name] = _label(value)
+    return found
+
+
+def _plain(value: Any) -> Json:
+    """Any value as JSON, in a form that is the same in every process."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, dict):
+        return {_key(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, set | frozenset):
+        with contextlib.suppress(TypeError):
+            return sorted(map(_plain, value))
+        return sorted(map(_plain, value), key=repr)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {each.name: _plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
+    return msgspec.to_builtins(
+        value, enc_hook=lambda each: _plain(_simplify(each)), str_keys=True, order="deterministic"
+    )
+
+
+def _key(key: object) -> str:
+    return text if isinstance(text := _plain(key), str) else msgspec.json.encode(text).decode()
 
 
 def _simplify(value: Any) -> Any:
@@ -39,25 +67,24 @@ def _simplify(value: Any) -> Any:
         return dict(value)
     if isinstance(value, Collection):  # Not any iterable: reading an iterator uses it up.
         return list(value)
-    if any("__repr__" in vars(kind) for kind in type(value).__mro__[:-1]):
-        return str(value)
-    return public_attributes(value) or f"<{type(value).__name__}>"  # Not its address, which varies.
+    if " at 0x" not in (text := str(value)):  # An address varies.
+        return text
+    # A library's object is not looked into: an API client's attributes hold its key.
+    return (not _is_installed(type(value)) and _public_attributes(value)) or _label(value)
 
 
-def _sorted_sets(value: object, builtins: Json) -> Json:
-    """Order what came from a set. Sorting by msgspec would reorder the keys of dicts too."""
-    if isinstance(value, set | frozenset):
-        with contextlib.suppress(TypeError):
-            return sorted(builtins)
-        return sorted(builtins, key=repr)
-    if isinstance(value, dict) and len(value) == len(builtins):
-        return dict(
-            zip(builtins, map(_sorted_sets, value.values(), builtins.values()), strict=True)
-        )
-    if isinstance(value, list | tuple):
-        return list(map(_sorted_sets, value, builtins))
-    if isinstance(builtins, dict):
-        return {
-            key: _sorted_sets(getattr(value, key, None), each) for key, each in builtins.items()
-        }
-    return builtins
+def _is_installed(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    is_standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
+    return is_standard or "site-packages" in file or "dist-packages" in file
+
+
+def _public_attributes(instance: object) -> dict[str, Any]:
+    """An object's own data: neither private names nor functions."""
+    names = [*getattr(instance, "__dict__", ()), *getattr(instance, "__slots__", ())]
+    values = {name: getattr(instance, name, None) for name in names if not name.startswith("_")}
+    return {name: value for name, value in values.items() if not callable(value)}
+
+
+def _label(value: object) -> str:
+    return f"<{type(value).__name__}>"
