@@ -76,7 +76,7 @@ async def test_installed_packages_are_seen_and_the_project_around_them_is_not():
     async with python() as run:
         assert await run("import numpy; int(numpy.arange(4).sum())") == "6"
         assert await run(f"import os; os.path.exists({str(ROOT / 'README.md')!r})") == "False"
-        assert await run("import manyturn.envs") != "(no output)"
+        assert "ModuleNotFoundError" in await run("import manyturn.envs")
         mounts = "[os.statvfs(p).f_flag & os.ST_RDONLY for p in ('/', '/dev', numpy.__path__[0])]"
         assert await run(mounts) == "[1, 1, 1]"
 

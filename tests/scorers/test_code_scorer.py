@@ -39,6 +39,8 @@ STYLES = {
     "check": "def check(candidate):\n    assert candidate(3) == 6\ncheck(double)",
     "functions": "def test_a(): assert double(2) == 4\nasync def test_b(): assert double(3) == 6",
     "main": "import solution as s\nif __name__ == '__main__':\n    assert s.double(3) == 6",
+    "status": "import sys\nif double(3) != 6:\n    sys.exit(1)\nsys.exit(0)",
+    "computed status": "ok = double(3) == 6\nexit(0 if ok else 1)",
     "unittest": """
 import unittest
 from solution import *
@@ -258,6 +260,8 @@ async def test_feedback_says_what_happened_and_quotes_no_test(code, feedback):
         ("double(2) == 4", "check nothing"),
         ("assert True\nassert (double(2) == 4, 'why')", "check nothing"),
         ("def test_it():\n    double(2)", "check nothing"),
+        ("double(2)\nexit(0)", "check nothing"),
+        ("if double(2) == 4:\n    exit(0)\nexit(1)", "before their end.*line 2"),
         ("def check(f):\n    assert f(2) == 4", r"never call it.*check\(NAME\)"),
         ("assert sum([1]) == 1", "any reply would pass"),
         (f"{RIGHT}assert double(2) == 4", "any reply would pass"),
@@ -276,6 +280,10 @@ async def test_tests_that_cannot_import_are_an_error_and_not_a_zero():
         await trial(RIGHT, "import absent_package\nassert double(2) == 4")
 
 
+TABLE = "T = {\n}\nfor i in range(9):\n    T[i] = 2 * i\n@cache\ndef double(x):\n    return T[x]"
+DOCUMENTED = 'def double(x):\n    """\n    ```\n>>> double(1)\n    ```\n    """\n    return 2 * x\n'
+
+
 @pytest.mark.parametrize(
     ("reply", "program"),
     [
@@ -292,6 +300,23 @@ async def test_tests_that_cannot_import_are_an_error_and_not_a_zero():
             "```\nimport math\nimport os\n```\n```\ndef double(x): return f(x)\n```\n"
             "```\ndef f(x): return math.ldexp(x, 1)\nprint(f(1))\n```",
             "import math\ndef f(x): return math.ldexp(x, 1)\ndef double(x): return f(x)",
+        ),
+        (f"~~~python\n{RIGHT}~~~", RIGHT),
+        (f"````python\n{RIGHT}````\nThat is all.", RIGHT),
+        (f"<code>\n{RIGHT}</code>", RIGHT),
+        (f"Sure:\n{RIGHT}\nIt's simple, isn't it?", RIGHT),
+        (f"{RIGHT}\n**Use**:\n```\ndouble(x)\n```", RIGHT),
+        (f"{RIGHT}\nOutput: double(x)\n1. It doubles.", RIGHT),
+        ("Sure:\n\n    def double(x):\n        return 2 * x\n\nDone.", RIGHT),
+        (f"Sure:\n{TABLE}\nThat is all.", TABLE),
+        ("Sure:\ndef double(x)\n    return x\nThat is all.", "def double(x)\n    return x"),
+        (f"```python\n{RIGHT}\n>>> double(2)\n4\n```", RIGHT),
+        (f"```python\n{DOCUMENTED}```\nDone.", DOCUMENTED),
+        ("```python def double(x): return 2 * x```", "def double(x): return 2 * x"),
+        ("Use `def double(x): return 2 * x`.", "def double(x): return 2 * x"),
+        (
+            "```\nimport os\n```\n```\nfrom __future__ import annotations\ndouble = os.f\n```",
+            "from __future__ import annotations\nimport os\ndouble = os.f",
         ),
         ("Which number?", None),
     ],

@@ -40,6 +40,23 @@ async def test_rows_are_compared_in_order_only_where_the_reference_sorts(reply, 
     assert (await trial(reply, reference)).score.passed is right
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"Sure:\n{BY_AGE}\nThis sorts them.",
+        f"~~~sql\n{BY_AGE}\n~~~",
+        f"```sql {BY_AGE}```",
+        f"<sql>{BY_AGE}</sql>",
+        f"{BY_AGE};\n\nThe SELECT clause takes the name from pets.",
+        f"Select the names like so:\n{BY_AGE};",
+        "SELECT name\n\nFROM pets\nOrder by age",
+        "```mysql\nSELECT `name` FROM pets ORDER BY age\n```",
+    ],
+)
+async def test_the_query_is_found_among_prose(reply):
+    assert (await trial(reply, BY_AGE)).score.passed
+
+
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
 
 

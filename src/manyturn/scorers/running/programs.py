@@ -2,16 +2,20 @@
 
 import ast
 import re
+import textwrap
 import warnings
 from collections.abc import Set
 
-from manyturn.scorers.running.trial import MAX_REPLY_CHARS, fenced_blocks
+from manyturn.scorers.running.fences import MAX_REPLY_CHARS, fenced_blocks
 
 _LANGUAGES = ("python", "python3", "py")
 _OPENING = re.compile(
     r"^(?:(?:async )?def \w+\(|class \w.*:|import \w|from [\w.]+ import |@\w)", re.M
 )
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_UNINDENTED = re.compile(r"^(?![\s#)\]}]|(?:else|elif|except|finally)\b)", re.M)
+_FUTURE = re.compile(r"^from __future__ import [\w, ]+\n", re.M)
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def parse(source: str) -> ast.Module:
@@ -34,12 +38,11 @@ def find_program(reply: str, wanted: Set[str]) -> str | None:
     reply = reply[-MAX_REPLY_CHARS:]
     if _statements(reply) and (_OPENING.search(reply) or _defines(reply, wanted)):
         return reply.strip()
-    blocks = fenced_blocks(reply, _LANGUAGES) or _unfenced(reply)
-    candidates = [block for block in blocks if _defines(block, wanted)]
-    candidates = candidates or [block for block in blocks if _defines(block, {r"\w+"}, False)]
-    if not candidates:
-        return None
-    main = candidates[-1]
+    blocks = list(map(_without_session, fenced_blocks(reply, _LANGUAGES)))
+    if (main := _main_block(blocks, wanted)) is None:
+        blocks = _unfenced(reply) or re.findall(r"`(def [^`:]+:[^`]+)`", reply)
+        if (main := _main_block(blocks, wanted)) is None:
+            return None
     own = _statements(main)
     others = [(block, each) for block in blocks if block != main for each in _statements(block)]
     sources = {name: at for at, (_, each) in enumerate(others) for name in _bound(each)}
@@ -50,19 +53,32 @@ def find_program(reply: str, wanted: Set[str]) -> str | None:
         if name in sources:
             taken.add(sources[name])
             due |= names_used(others[sources[name]][1])
-    return "\n".join([*(_source(*others[at]) for at in sorted(taken)), main])
+    program = "\n".join([*(_source(*others[at]) for at in sorted(taken)), main])
+    return "".join(_FUTURE.findall(program)) + _FUTURE.sub("", program) if taken else program
 
 
 def with_name(program: str, name: str) -> str:
     """If nothing has this name, give it to the first function that no other uses."""
     statements = _statements(program)
-    functions = [each for each in statements if isinstance(each, _FUNCTIONS)]
+    functions = [each for each in statements if isinstance(each, FUNCTIONS)]
     functions = [each for each in functions if each.args.args or each.args.vararg]
     if not functions or any(name in _bound(each) for each in statements):
         return program
     helpers = {used for each in functions for used in names_used(each) - {each.name}}
     chosen = next((each for each in functions if each.name not in helpers), functions[0])
     return f"{program}\n{name} = {chosen.name}"
+
+
+def _main_block(blocks: list[str], wanted: Set[str]) -> str | None:
+    candidates = [block for block in blocks if _defines(block, wanted)]
+    candidates = candidates or [block for block in blocks if _defines(block, {r"\w+"}, False)]
+    return candidates[-1] if candidates else None
+
+
+def _without_session(block: str) -> str:
+    """Models often end a block by showing its use at the prompt."""
+    code, prompt, _ = block.partition("\n>>> ")
+    return code.strip() if prompt and not _statements(block) else block
 
 
 def _statements(source: str) -> list[ast.stmt]:
@@ -84,18 +100,26 @@ def _defines(source: str, names: Set[str], or_assigns: bool = True) -> bool:
 
 
 def _unfenced(reply: str) -> list[str]:
-    """Code between two pieces of prose."""
-    if not (opening := _OPENING.search(reply)):
-        return []
-    lines = reply[opening.start() :].split("\n")
-    for at, line in enumerate(lines):
-        if re.match(r"[^\W\d]\w*[,'’]? +[^\W\d]|```", line) and not _OPENING.match(line):
-            return ["\n".join(lines[:at]).strip()]
-    return ["\n".join(lines).strip()]
+    """The runs of code between pieces of prose, judged by one unindented line after another."""
+    runs: list[list[str]] = [[]]
+    for piece in _UNINDENTED.split(reply):
+        if _is_code(piece):
+            runs[-1].append(piece)
+        else:  # What is indented under prose may be code too.
+            runs += [[textwrap.dedent(piece.partition("\n")[2])], []]
+    return [text for run in runs if (text := "".join(run).strip())]
+
+
+def _is_code(piece: str) -> bool:
+    """A broken definition is, so that its error can be told. "Output: f(3)" parses, and is not."""
+    if _OPENING.match(piece):
+        return True
+    statements = _statements(piece) if re.search(r"[=(]|:\s*\n", piece) else []
+    return bool(statements) and not re.match(r"[A-Z][a-z]+:", piece)
 
 
 def _bound(statement: ast.stmt) -> set[str]:
-    if isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
+    if isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
         return {statement.name}
     if isinstance(statement, ast.Import | ast.ImportFrom):
         return {(each.asname or each.name).partition(".")[0] for each in statement.names}

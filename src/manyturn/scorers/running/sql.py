@@ -16,13 +16,8 @@ from manyturn.core.text import printable
 from manyturn.sandbox.command import Limits, SandboxError
 from manyturn.sandbox.process import StoppedError, require_sandbox, sandboxed
 from manyturn.scorers.adapter import required_answer
-from manyturn.scorers.running.trial import (
-    MAX_REPLY_CHARS,
-    RunningScorer,
-    Seconds,
-    Trial,
-    fenced_blocks,
-)
+from manyturn.scorers.running.fences import MAX_REPLY_CHARS, fenced_blocks
+from manyturn.scorers.running.trial import RunningScorer, Seconds, Trial
 
 _Cell: TypeAlias = str | int | float | bool | None
 _Tables: TypeAlias = dict[str, list[list[_Cell] | dict[str, _Cell]]]
@@ -32,9 +27,12 @@ _TOKEN = re.compile(
 )
 _OPENS = r"(?:SELECT\b|WITH\s+(?:RECURSIVE\s+)?\w+\s*(?:\([^()]*\)\s*)?AS\s*\()"
 _QUERY = re.compile(_OPENS, re.IGNORECASE)
+_CLAUSE = r"(?:FROM|WHERE|JOIN|GROUP|ORDER|HAVING|LIMIT|UNION)\b"
+_PROSE = rf"\n[ \t\r]*+\n(?!{_CLAUSE})|\n(?!(?i:{_CLAUSE}))[A-Z][a-z]+ [a-z]"
 _IN_PROSE = re.compile(
-    rf"(?:\b(?={_OPENS})|^[ \t]*(?=(?i:{_OPENS})))(?s:.+?)(?=;|`|\n\s*\n|\Z)", re.M
+    rf"(?:\b(?={_OPENS})|^[ \t]*+(?=(?i:{_OPENS})))(?s:.+?)(?=[;`]|</|:$|{_PROSE}|\Z)", re.M
 )
+_LANGUAGES = ("sql", "sqlite", "sqlite3", "mysql", "postgres", "postgresql")
 _CHECK_STEPS = 100_000
 
 
@@ -138,13 +136,15 @@ def _compile(schema: str, reference: str) -> None:
 def _find_query(reply: str) -> str | None:
     """The last block that holds a query. Several queries in it are passed on, and fail."""
     reply = reply[-MAX_REPLY_CHARS:]
-    for block in reversed(fenced_blocks(reply, ("sql", "sqlite", "sqlite3"))):
-        statements = _statements(re.sub(r"(?i)^sql(?:ite)?\s", "", block))
-        if queries := [each for each in statements if _QUERY.match(each)]:
+    for block in reversed(fenced_blocks(reply, _LANGUAGES)):
+        if queries := [each for each in _statements(block) if _QUERY.match(each)]:
             return ";\n".join(queries)
-    if _QUERY.match(reply.strip()) and reply.strip().endswith(";"):
+    if reply.strip().startswith(("SELECT", "select", "WITH", "with")) and reply.strip()[-1] == ";":
         return ";\n".join(_statements(reply))
-    return next((each.strip() for each in reversed(_IN_PROSE.findall(reply))), None)
+    found = [each.strip() for each in _IN_PROSE.findall(reply)]
+    # Prose speaks of selecting too, but seldom goes on to name a table.
+    likely = [each for each in found if re.search(r"\bFROM\b|^select\b(?s:.*)\bfrom\b", each)]
+    return (likely or found)[-1] if found else None
 
 
 def _statements(script: str) -> list[str]:

@@ -11,13 +11,13 @@ from functools import lru_cache
 from typing import Literal
 
 from manyturn.core.errors import InputError
-from manyturn.scorers.running.programs import names_used, parse
+from manyturn.scorers.running.programs import FUNCTIONS, names_used, parse
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
+_DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 _GIVEN = {*vars(builtins), "__file__", "__builtins__", "__class__"}
 _MODULES = sys.stdlib_module_names | {"pytest", "numpy"}
 _RUNNERS = ("unittest.main", "pytest.main")
+_EXITS = ("sys.exit", "exit", "quit")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ def read_tests(source: str) -> Tests:
     except SyntaxError as error:
         where = f"line {error.lineno}: " if error.lineno else ""
         raise InputError(f"The tests are not Python ({where}{error.msg}). Correct them.") from error
-    tree = ast.fix_missing_locations(_WithoutRunners().visit(tree))
+    tree = ast.fix_missing_locations(_WithoutExits(tree).visit(tree))
     defined = {each.name: each for each in tree.body if isinstance(each, _DEFINITIONS)}
     functions = list(_test_functions(tree))
     running = [each for each in tree.body if not isinstance(each, _DEFINITIONS)]
@@ -61,7 +61,8 @@ def read_tests(source: str) -> Tests:
     if not names:
         raise InputError(
             "The tests use nothing that the reply defines, so any reply would pass. Call its "
-            "function. If that has the name of a built-in, write `from solution import NAME`."
+            "function, without defining it or importing it from another module. If it has the "
+            "name of a built-in, write `from solution import NAME`."
         )
     statements = tuple(
         (ast.unparse(each), "check" if each in checks else _role(each)) for each in tree.body
@@ -69,12 +70,34 @@ def read_tests(source: str) -> Tests:
     return Tests(statements, len(functions), frozenset(names), frozenset(modules))
 
 
-class _WithoutRunners(ast.NodeTransformer):
-    """The test functions are run anyway, and a runner would end by exiting."""
+class _WithoutExits(ast.NodeTransformer):
+    """Any exit fails, as it may be the code's. So the tests keep only those that mean failure."""
+
+    def __init__(self, tree: ast.Module) -> None:
+        self._last = list(_last_statements(tree.body))
 
     def visit_Expr(self, node: ast.Expr) -> ast.stmt:
         calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
-        return ast.Pass() if any(ast.unparse(each.func) in _RUNNERS for each in calls) else node
+        if any(ast.unparse(each.func) in _RUNNERS for each in calls):
+            return ast.Pass()  # The test functions are run anyway.
+        if not (isinstance(call := node.value, ast.Call) and ast.unparse(call.func) in _EXITS):
+            return node
+        status = call.args[0] if call.args else ast.Constant(0)
+        if node not in self._last and not (isinstance(status, ast.Constant) and status.value):
+            raise InputError(
+                f"The tests may exit with success before their end (line {node.lineno}). "
+                "Write asserts instead."
+            )
+        if isinstance(status, ast.Constant) and not status.value:
+            return ast.Pass()
+        return ast.If(status, [ast.Raise(ast.Name("SystemExit", ast.Load()))], [])
+
+
+def _last_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for last in body[-1:]:
+        yield last
+        if isinstance(last, ast.If):
+            yield from (*_last_statements(last.body), *_last_statements(last.orelse))
 
 
 def _role(statement: ast.stmt) -> Literal["import", "setup"]:
@@ -121,7 +144,7 @@ def _test_functions(tree: ast.Module) -> Iterator[ast.AST]:
     used = names_used(tree)
     for owner in (tree, *(each for each in tree.body if _is_test_class(each))):
         for each in getattr(owner, "body", ()):
-            if not (isinstance(each, _FUNCTIONS) and each.name.startswith("test")):
+            if not (isinstance(each, FUNCTIONS) and each.name.startswith("test")):
                 continue
             marks = " ".join(map(ast.unparse, each.decorator_list))
             required = each.args.args[

@@ -1,9 +1,7 @@
 """What running a reply shows, for a score and for feedback."""
 
-import re
-import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, TypeAlias
 
@@ -14,12 +12,8 @@ from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
 from manyturn.scorers.adapter import last_reply
 
-MAX_REPLY_CHARS = 100_000
-
 Seconds: TypeAlias = Annotated[float, Meta(ge=0.1, le=600)]
 Megabytes: TypeAlias = Annotated[int, Meta(ge=64, le=1 << 20)]
-
-_FENCED = re.compile(r"```[ \t]*+(?:([\w+-]*+)[ \t]*+\r?\n)?(.*?)(?:```(?![\w\"'])|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +48,3 @@ class RunningScorer(ABC):
     async def score(self, task: Task, messages: Sequence[Message], state: Json) -> Score:
         """Grade the last reply."""
         return (await self.run(task, last_reply(messages))).score
-
-
-def fenced_blocks(reply: str, languages: Container[str]) -> list[str]:
-    """The blocks in one of these languages or in none. The last may lack its closing fence."""
-    found = _FENCED.findall(reply)
-    wanted = (text for name, text in found if not name or name.lower() in languages)
-    return [textwrap.dedent(text).strip() for text in wanted if text.strip()]
