@@ -42,10 +42,10 @@ def prompt_ids(tokenizer, history):
     return tokenizer.apply_chat_template(history, add_generation_prompt=True, return_dict=False)
 
 
-async def manyturn(name, tokenizer, chats, options=""):
+async def manyturn(name, tokenizer, chats, dtype="float32"):
     import manyturn as mt
 
-    model = mt.load_model(f"hf:{name},{options}".rstrip(","))
+    model = mt.load_model(f"hf:{name},device=cpu,dtype={dtype}")
 
     async def reply(history, cap):
         messages = list(map(mt.Message.from_dict, history))
@@ -61,7 +61,7 @@ def pretrained(name):
     return AutoModelForCausalLM.from_pretrained(name, dtype="float32").eval()
 
 
-async def generate(name, tokenizer, chats, batch="4"):
+async def generate(name, tokenizer, chats, batch="8"):
     """It is told the caps beforehand, and batches alike ones, which no real caller could."""
     import torch
 
@@ -144,7 +144,7 @@ async def llama(name, tokenizer, chats, kind="F32", *flags):
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         port = holder.getsockname()[1]
-    threads, states = len(os.sched_getaffinity(0)), "f32" if kind == "F32" else "f16"
+    threads, states = os.environ.get("OMP_NUM_THREADS", -1), "f32" if kind == "F32" else "f16"
     command = [LLAMA / "bin/llama-server", "-m", gguf_file(name, kind), "--port", port]
     command += ["-np", len(chats), "-c", 1280 * len(chats), "-t", threads, "-tb", threads]
     command += ["-ctk", states, "-ctv", states, "--cache-ram", 0, "--no-webui"]

@@ -20,8 +20,11 @@ from _engines import prompt_ids
 from _shared import cpu_name
 
 OURS = "manyturn"
-# After a colon: our options, generate's batch size, a page size, or llama.cpp's format and flags.
-ENGINES = (OURS, "manyturn:dtype=int8", "generate:4", "continuous:16", "llama:F32", "llama:Q8_0")
+# After a colon: our dtype, generate's batch size, a page size, or llama.cpp's format and flags.
+ENGINES = (
+    *(OURS, "manyturn:bfloat16", "manyturn:int8"),
+    *("generate:8", "continuous:16", "llama:F32:-fa=off", "llama:Q8_0:-fa=off"),
+)
 
 
 def run_once(engine, model, workload):
@@ -65,20 +68,24 @@ def useful_flops(model, workload, replies):
         for request, (text, _) in zip(chat.requests, answers, strict=True):
             history.append({"role": "user", "content": request})
             prompt = prompt_ids(tokenizer, history)
-            key = 0
-            for length, token in enumerate(prompt + tokenizer.encode(text)[:-1], 1):
+            key, said = 0, tokenizer.encode(text, add_special_tokens=False)
+            for length, token in enumerate(prompt + said[:-1], 1):
                 prefixes.add((length, key := hash((key, token))))
                 choices.update([key] * (length >= len(prompt)))
             history.append({"role": "assistant", "content": text})
     width, layers = config.hidden_size, config.num_hidden_layers
+    queries = config.num_attention_heads * config.head_dim
     states = config.num_key_value_heads * config.head_dim
-    weights = layers * width * (2 * width + 2 * states + 3 * config.intermediate_size)
-    attention = 2 * layers * width * sum(length for length, _ in prefixes)
+    weights = layers * width * (2 * queries + 2 * states + 3 * config.intermediate_size)
+    attention = 2 * layers * queries * sum(length for length, _ in prefixes)
     return 2 * (weights * len(prefixes) + attention + width * config.vocab_size * len(choices))
 
 
 def measure(model, workload, engines, runs):
-    rounds = [{each: run_once(each, model, workload) for each in engines} for _ in range(runs)]
+    rounds, peaks = [], []
+    for _ in range(runs):
+        peaks.append(matmul_flops())
+        rounds.append({each: run_once(each, model, workload) for each in engines})
     reference = [reply for chat in rounds[0][OURS]["replies"] for reply in chat]
     rows = {}
     for engine in engines:
@@ -92,7 +99,12 @@ def measure(model, workload, engines, runs):
             "same_replies": sum(a == b for a, b in zip(replies, reference, strict=True)),
         }
     rate = useful_flops(model, workload, rounds[0][OURS]["replies"]) / median(rows[OURS]["seconds"])
-    return {"replies": len(reference), "engines": rows, "useful_gflops": rate / 1e9}
+    return {
+        "replies": len(reference),
+        "engines": rows,
+        "useful_gflops": rate / 1e9,
+        "matmul_gflops": median(peaks) / 1e9,
+    }
 
 
 def main():
@@ -103,21 +115,20 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
+    os.environ.setdefault("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))  # For all alike.
     engines = list(dict.fromkeys([OURS, *(arguments.engine or ENGINES)]))
     workloads = {
         workload: measure(arguments.model, workload, engines, arguments.runs)
         for workload in arguments.workload or WORKLOADS
     }
-    machine = {"cpu": cpu_name(), "cores": os.cpu_count(), "matmul_gflops": matmul_flops() / 1e9}
+    machine = {"cpu": cpu_name(), "threads": int(os.environ["OMP_NUM_THREADS"])}
     if arguments.json:
         print(json.dumps(machine | {"model": arguments.model, "workloads": workloads}, indent=2))
         return
-    print(f"{arguments.model} on {machine['cores']} cores of {machine['cpu']}")
+    print(f"{arguments.model} on {machine['threads']} threads of {machine['cpu']}")
     for workload, result in workloads.items():
-        share = result["useful_gflops"] / machine["matmul_gflops"]
-        print(
-            f"\n{workload}: {share:.0%} of a matmul rate of {machine['matmul_gflops']:.0f} GFLOPS"
-        )
+        share = result["useful_gflops"] / result["matmul_gflops"]
+        print(f"\n{workload}: {share:.0%} of a matmul rate of {result['matmul_gflops']:.0f} GFLOPS")
         for engine, row in result["engines"].items():
             print(
                 f"  {engine:24}{row['tokens_per_s']:7.1f} tokens/s   ours {row['ours_to_it']:.2f}x"

@@ -207,3 +207,26 @@ async def test_a_real_model_equals_generate_and_ends_its_turn():
     assert (call.reply.text, call.finish) == (f"{opening} Paris.", "stop")
     assert tokenizer.decode(call.tokens.ids) == " Paris.<|im_end|>"
     await model.close()
+
+
+async def test_rows_that_share_a_long_prompt_are_charged_for_it_once(tiny, passes):
+    model = hf(tiny.folder, cache_gb=(len(SYSTEM.text) + 6 * 100) * 256 / 1e9)
+    assert_same_as_transformers(await converse_together(model, count=6, turns=1), tiny.reference)
+    assert max(map(len, passes)) > 3
+
+
+async def test_the_scratch_memory_of_a_step_limits_its_rows(tiny, passes, monkeypatch):
+    monkeypatch.setattr("manyturn.models.local.engines.MIN_SCRATCH_BYTES", 0)
+    await converse_together(hf(tiny.folder, cache_gb=5e-4), count=6, turns=1)
+    assert max(map(len, passes)) == 2
+
+
+async def test_a_prompt_that_overflows_does_not_spoil_the_cache(tmp_path):
+    reference = save_tiny_model(tmp_path)
+    (poison,) = tiny_tokenizer().encode("~", add_special_tokens=False)
+    reference.get_input_embeddings().weight.data[poison] = torch.inf
+    reference.save_pretrained(tmp_path)
+    model = hf(str(tmp_path))
+    with pytest.raises(ModelError, match="not numbers"):
+        await ask(model, "One opening for both, then ~")
+    assert_same_as_transformers([await ask(model, "One opening for both, then a")], reference)

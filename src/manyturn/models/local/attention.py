@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import embedding_bag, scaled_dot_product_attention
 
 from manyturn.models.local.pages import Pages
 from manyturn.models.local.prefixes import PAGE_TOKENS, pages_for
@@ -70,6 +70,11 @@ class Attention:
         return readers
 
 
+def scratch_bytes(heads: int, head_size: int) -> int:
+    """About what `_Singles` takes for each span and each position of the longest."""
+    return heads * (32 + 12 * head_size // PAGE_TOKENS)
+
+
 class _Singles:
     """One token of each of many conversations.
 
@@ -123,10 +128,14 @@ class _Run:
         heads, size, length = keys.shape[1], keys.shape[2], self._mask.shape[1]
         keys = keys.index_select(0, self._numbers).permute(1, 0, 3, 2)
         values = values.index_select(0, self._numbers).transpose(0, 1)
-        keys, values = (each.reshape(1, heads, -1, size)[:, :, :length] for each in (keys, values))
-        return scaled_dot_product_attention(
-            query.transpose(0, 1)[None], keys, values, self._mask, scale=scale, enable_gqa=True
-        )[0].transpose(0, 1)
+        # Each key head is a batch, since `enable_gqa` with a mask rules out most fast kernels.
+        query = torch.unflatten(query.transpose(0, 1), 0, (heads, -1))
+        keys, values = (
+            each.reshape(heads, 1, -1, size)[:, :, :length].expand(-1, query.shape[1], -1, -1)
+            for each in (keys, values)
+        )
+        outputs = scaled_dot_product_attention(query, keys, values, self._mask, scale=scale)
+        return outputs.flatten(0, 1).transpose(0, 1)
 
 
 def _visible(span: Span, window: int | None) -> tuple[Sequence[int], int]:
@@ -145,4 +154,6 @@ def _offsets(sizes: Tensor) -> Tensor:
 
 def _sums(pages: Tensor, rows: Tensor, bags: Tensor, weights: Tensor) -> Tensor:
     table = pages.view(-1, pages.shape[-1])
-    return torch.embedding_bag(table, rows, bags, False, 0, False, weights.ravel(), True)[0]
+    return embedding_bag(
+        rows, table, bags, mode="sum", per_sample_weights=weights.ravel(), include_last_offset=True
+    )

@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from manyturn.models.local.prefixes import Page, PrefixCache, pages_for, shared_
 
 PROMPT_TOKENS_PER_STEP = 256  # Enough for full-speed matmuls; cancelling waits for one step.
 WORTH_WAITING_TOKENS = 8
+MIN_SCRATCH_BYTES = 2**28
 
 
 @dataclass(eq=False, slots=True)
@@ -35,13 +37,15 @@ class _Row:
 class BatchEngine:
     """Continuous batching: rows join and leave between any two tokens.
 
-    Running rows and the prefix cache share `max_bytes`, and rows come first.
+    Running rows and the prefix cache share `max_bytes`, and rows come first. A step may take a
+    quarter as much again.
     """
 
     def __init__(self, model: PackedModel, max_rows: int, max_bytes: float) -> None:
         self.waiting: deque[Generation] = deque()
         self._model, self._max_rows = model, max_rows
         self._rows: list[_Row] = []
+        self._max_scratch = max(MIN_SCRATCH_BYTES, max_bytes / 4)
         model.pages.limit = int(max_bytes / model.pages.bytes_per_page)
         self._cache = PrefixCache(model.pages.limit, model.pages.copy)
 
@@ -87,10 +91,12 @@ class BatchEngine:
 
     def _has_place(self, generation: Generation) -> bool:
         room = self._cache.room - sum(row.pages_left for row in self._rows)
+        lengths = [generation.max_length, *(row.generation.max_length for row in self._rows)]
         return not self._rows or (
             len(self._rows) < self._max_rows
-            and pages_for(generation.max_length) <= room
             and sum(row.prompt_left for row in self._rows) < PROMPT_TOKENS_PER_STEP
+            and len(lengths) * max(lengths) * self._model.scratch_bytes <= self._max_scratch
+            and pages_for(generation.max_length) - self._cache.in_use(generation.ids[:-1]) <= room
         )
 
     def _gains_by_waiting(self, generation: Generation) -> bool:
@@ -115,10 +121,12 @@ class BatchEngine:
             return False
         for (row, size), span in zip(work, spans, strict=True):
             row.computed += size
+            if span.wants_logits:
+                row.generation.advance(scores := next(logits))
+                if not np.isfinite(scores.max()):
+                    row.computed = 0  # An overflow also spoils the earlier tokens of its span.
             if row.computed == row.generation.prompt_tokens:
                 self._remember(row)
-            if span.wants_logits:
-                row.generation.advance(next(logits))
         return True
 
     def _remember(self, row: _Row) -> None:

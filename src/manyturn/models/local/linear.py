@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from manyturn.models.local.memory import trim_heap
+
 # Layers of one module that read the same input, and run faster as one.
 _SIBLINGS: tuple[tuple[str, ...], ...] = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 _INT8_MAX = 127
@@ -14,7 +16,8 @@ _FRACTIONS = 2 * _INT8_MAX
 def speed_up(model: nn.Module, *, int8: bool) -> None:
     """With `int8`, the output layer stays as it is, as its errors decide between tokens."""
     output = model.get_output_embeddings()  # type: ignore[operator]
-    for parent in list(model.modules()):
+    # A list that held the old layers would keep every weight twice until the end.
+    for parent in [each for each in model.modules() if type(each) is not nn.Linear]:
         layers = {name: each for name, each in parent.named_children() if type(each) is nn.Linear}
         groups = [names for names in _SIBLINGS if _can_fuse([layers.get(name) for name in names])]
         groups += [(name,) for name in layers if not any(name in names for names in groups)]
@@ -32,10 +35,12 @@ def speed_up(model: nn.Module, *, int8: bool) -> None:
             fused = _Fused(fast, [each.out_features for each in group])
             for index, name in enumerate(names):
                 setattr(parent, name, _Share(fused, index) if names[1:] else fast)
+        if layers:
+            trim_heap()
 
 
 def has_bfloat16() -> bool:
-    """Whether this CPU multiplies that format itself. AVX-512 alone only emulates it."""
+    """Whether this CPU has the x86 instructions for it. AVX-512 alone only emulates them."""
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 

@@ -73,7 +73,8 @@ def _device(name: str) -> torch.device:
 
 def choose_dtype(name: str, device: torch.device, source: Source) -> Any:
     """On a CPU, `auto` is exact float32, unless bfloat16 is fast and there is much to save."""
-    if name == "bfloat16" and device.type == "cpu" and not has_bfloat16():
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if name == "bfloat16" and device.type == "cpu" and is_x86 and not has_bfloat16():
         getLogger("manyturn").warning(
             "This CPU has no bfloat16 instructions, so dtype=float32 would be several times faster."
         )

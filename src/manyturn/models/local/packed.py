@@ -6,13 +6,15 @@ own keys and values, in place.
 
 from collections.abc import Sequence
 from itertools import accumulate
+from logging import getLogger
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from manyturn.models.local.attention import Attention, Span
+from manyturn.core.errors import describe
+from manyturn.models.local.attention import Attention, Span, scratch_bytes
 from manyturn.models.local.pages import Pages
 
 _ATTENTION = "manyturn_packed"
@@ -26,9 +28,10 @@ class PackedModel:
         model.set_attn_implementation(_ATTENTION)
         shapes = _Shapes(model.config.get_text_config())
         self._run([0], [0], [0], shapes)
-        ((heads, head_size),) = set(shapes.seen)
+        ((query_heads, heads, head_size),) = set(shapes.seen)
         like = torch.empty(0, dtype=model.dtype, device=model.device)
         self.pages = Pages(len(shapes.seen), heads, head_size, like)
+        self.scratch_bytes = scratch_bytes(query_heads, head_size)
 
     @classmethod
     def adopt(cls, model: Any) -> Self | None:
@@ -46,8 +49,8 @@ class PackedModel:
             tolerance = 1e-3 if model.dtype == torch.float32 else 1e-1
             if (logits - expected).norm() <= tolerance * expected.norm():
                 return packed
-        except Exception:  # An architecture that differs from our assumptions can fail in any way.
-            pass
+        except Exception as error:  # An architecture unlike our assumptions can fail in any way.
+            getLogger("manyturn").info(f"The trial of batching failed: {describe(error)}")
         model.set_attn_implementation(original)
         return None
 
@@ -81,6 +84,7 @@ def _may_pack(model: Any) -> bool:
     return (
         model.is_backend_compatible()
         and not getattr(model, "_is_stateful", False)
+        and not getattr(config, "attn_temperature_tuning", False)
         and layers <= {"full_attention", "sliding_attention"}
         # These rescale every position by the longest in the batch.
         and not ("dynamic" in rope or "longrope" in rope)
@@ -91,7 +95,7 @@ class _Shapes:
     """Stands in for attention once, to learn what each layer stores and asks for."""
 
     def __init__(self, config: Any) -> None:
-        self.seen: list[tuple[int, int]] = []
+        self.seen: list[tuple[int, int, int]] = []
         self._slides = bool(getattr(config, "sliding_window", None))
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, **asked: Any) -> Tensor:
@@ -99,7 +103,7 @@ class _Shapes:
             raise NotImplementedError("capped scores or attention sinks")
         if self._slides and "sliding_window" not in asked:
             raise NotImplementedError("a window that only the mask knows of")
-        self.seen.append((key.shape[1], key.shape[3]))
+        self.seen.append((query.shape[1], key.shape[1], key.shape[3]))
         return query.transpose(1, 2)
 
 

@@ -43,6 +43,10 @@ class PrefixCache:
         """How many of the leading ids it has."""
         return sum(size for _, size in self._walk(ids))
 
+    def in_use(self, ids: list[int]) -> int:
+        """How many of their pages a reply holds already, so that sharing them takes no room."""
+        return sum(size == PAGE_TOKENS and page.users > 0 for page, size in self._walk(ids))
+
     def load(self, ids: list[int], pages: list[Page]) -> int:
         """Add to `pages` those with the leading ids, and say how many ids that covers."""
         path = self._walk(ids)

@@ -1,8 +1,8 @@
 """How many CPU threads a step uses, and how they wait for each other.
 
 A step has hundreds of short parallel parts. Threads that sleep between them are slow to wake, and
-threads that spin are many times slower when they must share a core. So they spin, and there are
-never more of them than free cores.
+threads that spin are many times slower when they must share a core. So they spin for about
+0.1 ms before they sleep, and there are never more of them than free cores.
 """
 
 import os

@@ -1,15 +1,16 @@
 """The thread that owns a model. It belongs to no event loop."""
 
-import ctypes
 import gc
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from queue import SimpleQueue
 from weakref import WeakSet
 
 from manyturn.core.errors import FatalError, ModelError, describe
 from manyturn.models.local.generation import Request
+from manyturn.models.local.memory import trim_heap
 from manyturn.models.local.source import Source
 from manyturn.models.local.threads import Throttle, spin_briefly
 
@@ -88,7 +89,7 @@ class Worker:
         if self._refusal:
             return
         engine, prepare = load(self._source, self._settings)
-        throttle = Throttle(torch.get_num_threads(), torch.set_num_threads)
+        throttle = Throttle(torch.get_num_threads(), _set_own_threads)
         with torch.inference_mode():
             while not self._refusal:
                 if engine.busy and self._inbox.empty():
@@ -104,10 +105,19 @@ class Worker:
         throttle.restore()
 
 
+def _set_own_threads(count: int) -> None:
+    """torch also makes the count the default of new threads, so another thread puts that back."""
+    import torch
+
+    with ThreadPoolExecutor(1) as other:
+        default = other.submit(torch.get_num_threads).result()
+        torch.set_num_threads(count)
+        other.submit(torch.set_num_threads, default).result()
+
+
 def _give_memory_back() -> None:
     """Or a program that loads and closes models in turn would grow by one model each time."""
     gc.collect()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)  # glibc keeps what a thread has freed.
+    trim_heap()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.empty_cache()
