@@ -149,4 +149,6 @@ evaluate = _blocking(aevaluate)
 
 
 def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
     return list(value) if isinstance(value, list | tuple) else [value]

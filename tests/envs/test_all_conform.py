@@ -16,7 +16,7 @@ NEEDS_USER = {"in-place", "hidden-context", "converse"}
 MAY_HAVE_USER = {"sharded", "recap", "snowball", "support", "negotiate"}
 SETTINGS = {
     "script": {"tasks": "follow-up:n=2,level=easy"},
-    "attempts": {"tasks": "sql:n=1,level=easy", "protocol": "attempts:steps=true"},
+    "attempts": {"tasks": "sql:n=1,level=easy", "protocol": "attempts:sharded=true"},
     "interrupt": {"tasks": "shopping:n=1,level=easy", "tools": "python"},
 }
 

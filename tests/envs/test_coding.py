@@ -151,7 +151,7 @@ def test_many_instances_are_solvable_from_their_text(level, split):
 async def test_the_solver_wins_under_every_protocol(name):
     protocols = itertools.cycle(["attempts", "full", "sharded"])
     tasks = [TASKS[name](n=1, level=level, split=split)[0] for level, split in SETS]
-    games = [*zip(protocols, tasks, strict=False), ("attempts:steps=true", tasks[3])]
+    games = [*zip(protocols, tasks, strict=False), ("attempts:sharded=true", tasks[3])]
     for episode in await asyncio.gather(*(play(*game, solver(name)) for game in games)):
         assert episode.score.passed and sum(episode.rewards) == pytest.approx(1)
 
@@ -200,7 +200,7 @@ async def test_rewards_follow_progress_and_feedback_shows_only_the_examples():
 
 
 async def test_in_steps_every_requirement_is_given_before_the_episode_ends():
-    episode = await play("attempts:steps=true", OWN, FakeModel(POSITIVE, WHOLE, "Still right."))
+    episode = await play("attempts:sharded=true", OWN, FakeModel(POSITIVE, WHOLE, "Still right."))
     assert [text.rpartition("\n")[2] for text in said(episode)] == list(OWN.shards)
     assert "sign(-5)" not in "".join(said(episode))
     assert episode.rewards == [0.25, 0.75, 0] and episode.score.passed

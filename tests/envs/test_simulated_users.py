@@ -6,7 +6,7 @@ import manyturn as mt
 from manyturn.envs.catalogue import PROTOCOLS
 from manyturn.envs.making import make_env
 from manyturn.envs.tools.env import ToolEnv
-from manyturn.envs.tools.toolbox import Tool
+from manyturn.envs.toolset import Toolset
 from manyturn.envs.users.audit import SimulatorError
 from manyturn.envs.users.simulator import Simulator
 from manyturn.scorers import TaskScorer
@@ -386,20 +386,17 @@ async def test_a_model_that_thinks_past_the_cap_is_given_room():
 
 async def test_the_users_tools_work_and_are_hidden_from_the_assistant():
     class Phone:
-        replayable, restarts = True, 0
+        user_tools, restarts = ("restart",), 0
 
-        async def open(self):
-            return [Tool("restart", "", {}, for_user=True), Tool("ping", "", {})]
-
-        async def call(self, name, arguments):
+        def restart(self):
             self.restarts += 1
             return "beep"
 
+        def ping(self):
+            return "pong"
+
         def state(self):
             return self.restarts
-
-        async def close(self):
-            pass
 
     class Restarted:
         async def score(self, task, messages, state):
@@ -413,7 +410,9 @@ async def test_the_users_tools_work_and_are_hidden_from_the_assistant():
         part = PROTOCOLS.find("converse")
         return part.build(task=task, seed=0, scorer=scorer, user=user, user_tools=tools)
 
-    episode = await mt.rollout(model, ToolEnv(protocol, Restarted(), Phone()), mt.Options())
+    episode = await mt.rollout(
+        model, ToolEnv(protocol, Restarted(), Toolset(Phone).desk(task, 0, 0)), mt.Options()
+    )
     assert episode.score.value == 1
     assert ("beep" in shown(user.user), "beep" in shown(model)) == (True, False)
     offered = [each.requests[0][1].tools for each in (user.user, model)]
@@ -486,3 +485,8 @@ def test_a_user_that_no_protocol_plays_is_pointed_out(tmp_path, caplog):
     model = FakeModel(remembers)
     mt.evaluate(sum_tasks(1), model, user=model, protocols=["full"], out=tmp_path / "run.db")
     assert "--user does nothing" in caplog.text
+
+
+def test_a_misspelt_persona_gets_the_nearest():
+    with pytest.raises(mt.InputError, match="Did you mean 'terse'"):
+        PROTOCOLS.find("converse:persona=tersee")

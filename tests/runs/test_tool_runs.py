@@ -6,10 +6,12 @@ import shlex
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import manyturn as mt
+from manyturn.envs.tools.values import is_its_state
 from manyturn.runs.progress import Progress
 from support.fakes import FakeModel, start_cli, sum_tasks, write_tasks
 from support.needs import ROOT
@@ -37,6 +39,10 @@ class Bank:
     def refund(self, number: int) -> str:
         self.refunds.append(number)
         return refund(number)
+
+class Vault(Bank):
+    def __init__(self):
+        self.refunds, self._key = [], "k"
 
 TOOLS = [refund]
 
@@ -84,8 +90,30 @@ def test_a_call_that_a_kill_cut_short_is_run_again_only_if_declared_harmless(cli
     assert (again.status, refunds(), len(json.loads(again.out)["arms"])) == (0, "1212", 1)
 
 
-def test_a_class_that_was_killed_midway_says_why_it_cannot_go_on(cli):
+def test_after_a_kill_a_class_of_plain_data_goes_on_from_its_recorded_state(cli):
     resumed, _ = killed_then_resumed(cli, "before-reply-2", "py:bank.py:Bank")
+    assert (resumed.status, refunds()) == (0, "12")
+    assert next(mt.open_run("run.db").episodes()).state == {"refunds": [1, 2]}
+
+
+@pytest.mark.parametrize("value", [(1,), {1: 2}, {3}, [[]] * 2, float("nan"), Path()])
+def test_what_json_would_change_is_not_plain_data(value):
+    assert is_its_state(SimpleNamespace(data={"a": [1, 0.5, None]}))
+    assert not is_its_state(SimpleNamespace(data={"a": [value]}))
+
+
+def test_tools_that_a_scorer_lacks_are_pointed_out_first(cli, caplog):
+    task = {"prompt": "Refund.", "scorer": "calls", "answer": ["refund"]}
+    mt.evaluate([task], FakeModel("No."), protocols=["full"], out="none.db")
+    assert "there are none" in caplog.text
+    pair = [{"prompt": each, "answer": each, "cluster": "c"} for each in ("ask", "act")]
+    arguments = {"scorer": "ask-or-act:writes=[refun]", "tools": "py:bank.py:TOOLS", "out": "r.db"}
+    with pytest.raises(mt.InputError, match="Did you mean 'refund'"):
+        mt.evaluate(pair, FakeModel("No."), **arguments)
+
+
+def test_another_class_that_was_killed_midway_says_why_it_cannot_go_on(cli):
+    resumed, _ = killed_then_resumed(cli, "before-reply-2", "py:bank.py:Vault")
     assert (resumed.status, refunds()) == (3, "1")
     assert "the state of its tools is gone" in resumed.err
 

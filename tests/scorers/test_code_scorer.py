@@ -263,6 +263,7 @@ async def test_feedback_says_what_happened_and_quotes_no_test(code, feedback):
         ("double(2)\nexit(0)", "check nothing"),
         ("if double(2) == 4:\n    exit(0)\nexit(1)", "before their end.*line 2"),
         ("def check(f):\n    assert f(2) == 4", r"never call it.*check\(NAME\)"),
+        ("def check(f):\n    assert f(2) == 4\nassert double", "never call it"),
         ("assert sum([1]) == 1", "any reply would pass"),
         (f"{RIGHT}assert double(2) == 4", "any reply would pass"),
         ("def test_it(tmp_path):\n    assert double(2)", "takes tmp_path"),

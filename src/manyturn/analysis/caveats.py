@@ -72,7 +72,7 @@ def incomplete(result: ArmResult, label: str) -> str:
     failed = [each for each in result.ran if each.score is None and not each.unscored]
     if errors := [each.reason for each in failed if not each.spoiled]:
         text += f" {len(errors):,} in error, left out and not counted as wrong: {_usual(errors)}."
-    if errors or result.not_run:
+    if result.not_run or any("replayable=true" not in reason for reason in errors):
         text += " The same command tries them again."
     if errors and not result.scored and spec_name(result.arm.protocol) == "py":
         text += " If the fault may be your environment's, run: manyturn check"

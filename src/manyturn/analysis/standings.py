@@ -107,7 +107,7 @@ class Standings:
             return f"{verdict} No task that was to confirm {winner} was scored."
         if gain.delta <= 0:  # Nobody needs more tasks to settle a loss.
             gain = replace(gain, tasks_needed=None)
-        subject = f"On tasks that the race did not see, the race's winner, {winner},"
+        subject = f"On tasks that the race did not see, its best strategy, {winner},"
         return f"{verdict} {contrast_sentence(gain, subject, 'without it', 'with it')}"
 
     def _notes(self) -> Iterator[str]:

@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 
 from manyturn.analysis.arms import ArmResult
@@ -21,9 +20,8 @@ from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
 from manyturn.core.tasks import Task
 from manyturn.envs.toolset import Toolset
-from manyturn.models import close_model
 from manyturn.runs.budget import Budget
-from manyturn.runs.plan import NamedModel, make_plan, name_model
+from manyturn.runs.plan import NamedModel, make_plan, model_loader
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import ArmRecord, read_arms
 from manyturn.runs.runner import run_plan
@@ -63,13 +61,7 @@ async def tune(
     """Race `contexts`, or with none given, the usual strategies."""
     await (tools := Toolset(settings.tools)).check(tasks.by_version.values())
     async with contextlib.AsyncExitStack() as stack:
-
-        @cache  # A model that is both assistant and user is loaded once.
-        def load(spec: str) -> NamedModel:
-            named = name_model(spec)
-            stack.push_async_callback(close_model, named.model)
-            return named
-
+        load = model_loader(stack)
         model, user = load(model_spec), load(settings.user) if settings.user else None
         stack.push_async_callback((resources := Resources()).close)
         entrants = _entrants(contexts, model)

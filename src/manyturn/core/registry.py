@@ -193,9 +193,14 @@ def _typed_options(
             value = split_outside_brackets(text, ",") if is_list else text
             typed[key] = msgspec.convert(value, hint, strict=False)
         except msgspec.ValidationError as error:
-            literal = typing.get_origin(hint) is typing.Literal
+            choices = [
+                str(choice)
+                for each in (hint, *typing.get_args(hint))  # It may be optional.
+                if typing.get_origin(each) is typing.Literal
+                for choice in typing.get_args(each)
+            ]
             expected = str(error).partition(", got")[0].replace("`", "")
-            remedy = suggest(text, map(str, typing.get_args(hint))) if literal else f"{expected}."
+            remedy = suggest(text, choices) if choices else f"{expected}."
             raise InputError(f"{spec.name} cannot take {key}={text}. {remedy}") from error
     return typed
 

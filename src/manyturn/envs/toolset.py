@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ from manyturn.envs.tools.own import class_kit, kit_of, py, source_revision
 from manyturn.envs.tools.server import mcp
 from manyturn.envs.tools.station import Journal, Station
 from manyturn.envs.tools.toolbox import Kit, Tool
+from manyturn.scorers import SCORERS
 
 ToolSource: TypeAlias = str | Callable[..., Any] | Sequence[str | Callable[..., Any]]
 
@@ -74,7 +75,7 @@ class Toolset:
         ]
         return Desk(stations, limits, Injector(faults, limits, fault_seed) if faults else None)
 
-    async def check(self, tasks: Iterable[Task]) -> None:
+    async def check(self, tasks: Collection[Task]) -> None:
         """List every tool once, so that what is wrong is refused before anything is spent."""
         if not self._added:
             return
@@ -92,6 +93,9 @@ class Toolset:
         for name in (name for link in self._added for name in link.faults.get("only", ())):
             if name not in names:
                 raise InputError(f"faults names {name!r}, which is no tool. {suggest(name, names)}")
+        for spec in {task.scorer for task in tasks if spec_name(task.scorer or "") == "ask-or-act"}:
+            for name in set(SCORERS.find(spec or "").options.get("writes", ())) - names:
+                raise InputError(f"{spec} names {name!r}, which is no tool. {suggest(name, names)}")
 
     def _revision(self, link: _Link, task: Task) -> str:
         if link.identity not in self._revisions:

@@ -17,6 +17,7 @@ from manyturn.core.errors import InputError, ManyturnError, NotApplicableError
 from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Env, Model
 from manyturn.core.registry import Part
+from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
 from manyturn.core.usercode import describe_user_error
 from manyturn.envs.catalogue import PROTOCOLS
@@ -139,6 +140,7 @@ def make_plan(
     if user and not any("user" in part.wants for part in parts):
         warn("No protocol here has a simulated user, so --user does nothing. Try sharded.")
     tools = tools or Toolset()
+    _warn_of_missing_tools(tasks, models, tools, warn)
     build = partial(make_env, scorer=tasks.scorer, user=user.model if user else None, tools=tools)
     turns = {part.spec: _fit(part, tasks, build, warn, chosen=bool(protocols)) for part in parts}
     settings = {
@@ -172,6 +174,16 @@ def _check_chain(
             "Test it on others."
         )
     return used.versions
+
+
+def _warn_of_missing_tools(
+    tasks: TaskSet, models: Sequence[NamedModel], tools: Toolset, warn: _Warn
+) -> None:
+    if tools.name or all(isinstance(each.model, App) for each in models):  # An app has its own.
+        return
+    scorers = {task.scorer for task in tasks.by_version.values() if not task.tools}
+    for name in {spec_name(spec) for spec in scorers if spec} & {"state", "calls", "ask-or-act"}:
+        warn(f"The scorer {name} grades what is done with tools, and there are none. Add --tools.")
 
 
 def _default_protocols(tasks: TaskSet) -> list[str]:

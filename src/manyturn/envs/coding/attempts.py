@@ -14,12 +14,12 @@ NEARLY = 0.5
 """The most that an attempt which does not pass can be worth."""
 
 
-def attempts(task: Task, scorer: Scorer, *, n: Positive = 3, steps: bool = False) -> Env:
+def attempts(task: Task, scorer: Scorer, *, n: Positive = 3, sharded: bool = False) -> Env:
     """Run each reply to a code or sql task and say how it fared, for up to n attempts.
 
-    With `steps`, the shards come one a turn, and attempts are counted from the last of them.
+    With `sharded`, the shards come one a turn, and attempts are counted from the last of them.
     """
-    requests = shards_of(task) if steps else (prompt_of(task),)
+    requests = shards_of(task) if sharded else (prompt_of(task),)
     runner = _runner(task)
     nothing = f"I found no code. Put it in a ```{runner.language} block."
 

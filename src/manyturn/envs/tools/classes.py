@@ -5,6 +5,7 @@ import inspect
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from copy import deepcopy
 from queue import SimpleQueue
 from typing import Any
 
@@ -13,7 +14,7 @@ from manyturn.core.messages import Json
 from manyturn.core.usercode import describe_user_error
 from manyturn.envs.tools.functions import method_tools, methods_of, settled
 from manyturn.envs.tools.toolbox import Tool
-from manyturn.envs.tools.values import as_text, state_of
+from manyturn.envs.tools.values import as_text, is_its_state, state_of
 
 
 class ClassTools:
@@ -24,6 +25,7 @@ class ClassTools:
         self._kind, self._make = kind, make
         self._instance: Any = None
         self._state: Json = None
+        self.restorable = False
         # A class with nothing but async tools may need the event loop in its constructor.
         is_async = all(inspect.iscoroutinefunction(getattr(kind, n)) for n in methods_of(kind))
         self._thread = None if is_async else _Thread()
@@ -47,6 +49,12 @@ class ClassTools:
     def state(self) -> Json:
         return self._state
 
+    def restore(self, state: Json) -> None:
+        """Go back to a state that was `restorable` when it was taken."""
+        self._state = state
+        vars(self._instance).clear()
+        vars(self._instance).update(deepcopy(state))
+
     async def close(self) -> None:
         close = getattr(self._instance, "close", None)
         try:
@@ -62,7 +70,9 @@ class ClassTools:
                 self._thread.stop()
 
     async def _snapshot(self) -> None:
-        self._state = await self._upkeep(lambda: state_of(self._instance), "give their state")
+        self._state, self.restorable = await self._upkeep(
+            lambda: (state_of(self._instance), is_its_state(self._instance)), "give their state"
+        )
 
     async def _upkeep(self, work: Callable[[], Any], purpose: str) -> Any:
         """Run code that the model did not call, whose failure is therefore not the model's."""

@@ -13,7 +13,7 @@ from manyturn.core.messages import Json, ToolCall
 from manyturn.envs.tools.faults import Injector
 from manyturn.envs.tools.limits import Limits
 from manyturn.envs.tools.station import Result, Station
-from manyturn.envs.tools.toolbox import Tool, Toolbox
+from manyturn.envs.tools.toolbox import Tool
 
 
 class Desk:
@@ -26,11 +26,6 @@ class Desk:
         self.replayable = all(station.replayable for station in stations)
         self._stations = stations
         self._tools: dict[str, tuple[Tool, Station]] = {}
-
-    @classmethod
-    def of(cls, toolbox: Toolbox) -> "Desk":
-        """One toolbox, with the usual limits and nothing recorded."""
-        return cls([Station(toolbox, Limits(), None, "")], Limits(), None)
 
     async def open(self) -> None:
         listed = [(tool, each) for each in self._stations for tool in await each.open()]

@@ -13,7 +13,7 @@ from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import with_metrics
 from manyturn.envs.tools.desk import Desk
 from manyturn.envs.tools.station import Result
-from manyturn.envs.tools.toolbox import Toolbox, UserTools, wire_name
+from manyturn.envs.tools.toolbox import UserTools, wire_name
 from manyturn.scorers.actions.trace import ERROR
 
 
@@ -25,10 +25,10 @@ class ToolEnv:
     """
 
     def __init__(
-        self, protocol: Callable[[Scorer, UserTools], Env], scorer: Scorer, tools: Desk | Toolbox
+        self, protocol: Callable[[Scorer, UserTools], Env], scorer: Scorer, desk: Desk
     ) -> None:
         self._scorer = scorer
-        self._desk = tools if isinstance(tools, Desk) else Desk.of(tools)
+        self._desk = desk
         self._messages: list[Message] = []
         self._ids: set[str] = set()
         self._steps = self._calls = self._failures = 0

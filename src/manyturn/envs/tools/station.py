@@ -72,7 +72,10 @@ class Station:
                 f"have taken effect. Running it again could repeat it; {_REMEDY}"
             )
         if not (self.stateless or tool.read_only):
-            self._behind, self._recorded_state = True, self._journal.find(digest(key, "state"))
+            self._recorded_state = self._journal.find(digest(key, "state"))
+            self._behind = not found.get("restorable")
+            if not self._behind:
+                self._toolbox.restore(self._recorded_state)  # type: ignore[attr-defined]
         return Result(found["text"], found["failed"])
 
     async def _first_time(
@@ -88,7 +91,8 @@ class Station:
             result = await self._live(tool, arguments)
             # Under a key of its own, a state that has not changed is stored only once.
             state = {} if self.stateless else {digest(key, "state"): self._toolbox.state()}
-            journal.save({key: result._asdict()} | state)
+            restorable = getattr(self._toolbox, "restorable", False)
+            journal.save({key: result._asdict() | {"restorable": restorable}} | state)
             return result
 
         if tool.read_only:

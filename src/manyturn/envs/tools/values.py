@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import sys
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -33,6 +34,25 @@ def state_of(instance: object) -> Json:
         except RecursionError:  # It holds itself.
             found[name] = _label(value)
     return found
+
+
+def is_its_state(instance: object) -> bool:
+    """Whether the instance is nothing but public JSON values, which can therefore be put back."""
+    if any(hasattr(instance, name) for name in ("state", "close", "__slots__")):
+        return False
+    attributes, seen = vars(instance), set[int]()
+    due = list(attributes.values())
+    while due:
+        if (value := due.pop()) is None or type(value) in (bool, int, str):
+            continue
+        if type(value) is float and math.isfinite(value):
+            continue
+        is_object = type(value) is dict and all(type(key) is str for key in value)
+        if not (is_object or type(value) is list) or id(value) in seen:
+            return False
+        seen.add(id(value))
+        due += value.values() if is_object else value
+    return not any(name.startswith("_") for name in attributes)
 
 
 def _plain(value: Any) -> Json:

@@ -49,8 +49,11 @@ def read_tests(source: str) -> Tests:
     functions = list(_test_functions(tree))
     running = [each for each in tree.body if not isinstance(each, _DEFINITIONS)]
     checks = [each for each in running if _asserts(each, defined)]
-    if not checks and not any(_asserts(each, defined) for each in functions):
-        idle = [name for name, each in defined.items() if _asserts(each, defined)]
+    idle = [name for name, each in defined.items() if _asserts(each, defined)]
+    # A `check` that is never called would let wrong code pass, whatever else the tests do.
+    forgotten = "check" in idle and "check" not in names_used(tree)
+    if forgotten or not (checks or any(_asserts(each, defined) for each in functions)):
+        idle = ["check"] if forgotten else idle
         raise InputError(
             f"The tests define {idle[0]} and never call it. Add a line such as {idle[0]}(NAME)."
             if idle
