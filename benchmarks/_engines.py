@@ -168,7 +168,10 @@ async def llama(name, tokenizer, chats, kind="F32", *flags):
     log = (BUILD / "llama-server.log").open("wb")
     with log, subprocess.Popen(list(map(str, command)), stderr=log) as server:
         try:
-            async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:
+            fresh = aiohttp.TCPConnector(force_close=True)  # The server drops idle connections.
+            async with aiohttp.ClientSession(
+                f"http://127.0.0.1:{port}", connector=fresh
+            ) as session:
                 while not await is_up():
                     if server.poll() is not None:
                         sys.exit(f"llama-server did not start: {command}")
