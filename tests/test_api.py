@@ -15,7 +15,7 @@ from support.needs import ROOT
 
 
 def public_surface():
-    for module in map(import_module, ("manyturn", "manyturn.stats")):
+    for module in map(import_module, ("manyturn", "manyturn.credit", "manyturn.stats")):
         for name in sorted(module.__all__):
             value = getattr(module, name)
             if inspect.isfunction(value):

@@ -1,6 +1,7 @@
 """Measure, diagnose, fix and train away what language models lose over many turns.
 
-Public are the names in `__all__` here and in `manyturn.stats`. Every other module is internal.
+Public are the names in `__all__` here, in `manyturn.credit` and in `manyturn.stats`. Every other
+module is internal.
 """
 
 from importlib import import_module
@@ -45,12 +46,12 @@ _HOMES = (
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        if name == "stats":
-            return import_module("manyturn.stats")
+        if name in ("credit", "stats"):
+            return import_module(f"manyturn.{name}")
         for home in _HOMES.split() if name in __all__ else ():
             if name in (module := vars(import_module(f"manyturn.{home}"))):
                 return globals().setdefault(name, module[name])
         raise AttributeError(f"module 'manyturn' has no attribute {name!r}")
 
     def __dir__():
-        return [*__all__, "stats"]
+        return [*__all__, "credit", "stats"]
