@@ -206,7 +206,7 @@ def test_offers_and_agreement_are_read(text, move):
 async def test_accepting_whatever_is_offered_scores_nothing(level):
     for task in ENVIRONMENTS["negotiate"](n=10, level=level):
         score = (await play(task, "I accept.")).score
-        assert (score.value, score.metrics["deal"]) == (0, 1)
+        assert (score.value, score.metrics["deal_rate"]) == (0, 1)
 
 
 async def test_a_model_plays_the_other_side_and_only_moves_cross_the_table():
@@ -214,7 +214,7 @@ async def test_a_model_plays_the_other_side_and_only_moves_cross_the_table():
     ours = "<think>QUIET</think>Monday is worth 600 to me, so\nMonday, pizza"
     episode = await play(BARGAIN, ours, "accept", user=user)
     assert episode.score == mt.Score(
-        0.5, metrics={"invalid_move_rate": 0, "deal": 1, "opponent_fault_rate": 0}
+        0.5, metrics={"invalid_move_rate": 0, "deal_rate": 1, "opponent_fault_rate": 0}
     )
     ((view, options),) = user.requests
     assert "curry 66" in view[0].text and "Monday, pizza" in view[0].text
@@ -227,7 +227,7 @@ async def test_a_model_plays_the_other_side_and_only_moves_cross_the_table():
 async def test_the_other_side_s_nonsense_is_counted_and_costs_the_assistant_nothing():
     episode = await play(BARGAIN, "Monday, pizza", "Monday, curry", user=FakeModel("Hello!"))
     assert episode.score.value == 1
-    assert episode.score.metrics == {"invalid_move_rate": 0, "deal": 1, "opponent_fault_rate": 1}
+    assert episode.score.metrics == {"invalid_move_rate": 0, "deal_rate": 1, "opponent_fault_rate": 1}
 
 
 async def test_a_failure_of_the_other_side_s_server_leaves_the_episode_unscored():

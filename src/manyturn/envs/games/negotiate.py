@@ -192,7 +192,7 @@ class Negotiation(GameEnv[Table]):
         return amend(_answered(table, move, answer), calls=reply.calls)
 
     def metrics(self) -> dict[str, float]:
-        figures = super().metrics() | {"deal": float(self.state.deal is not None)}
+        figures = super().metrics() | {"deal_rate": float(self.state.deal is not None)}
         if asked := len(self._their_view) // 2:
             figures["opponent_fault_rate"] = self._faults / asked
         return figures
