@@ -63,6 +63,8 @@ class Tokens(Struct, frozen=True, omit_defaults=True):
     ids: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
     entropy: tuple[float, ...] = ()
+    advantages: tuple[float, ...] = ()
+    """Of a call that training put in its loss."""
 
 
 class Call(Struct, frozen=True, omit_defaults=True):

@@ -60,6 +60,8 @@ class Step(Struct, frozen=True):
     """A start for the next reply. With no new messages, that reply replaces the last."""
     calls: tuple[Call, ...] = ()
     """Calls that the environment made, to a simulated user or a judge."""
+    void: bool = False
+    """The reply that this step answers held no action and no answer. Training can filter on it."""
 
 
 class Turn(Struct, frozen=True, omit_defaults=True):

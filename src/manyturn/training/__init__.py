@@ -1,0 +1,1 @@
+"""One trainer, assembled from the parts that a recipe names. Importing this loads no torch."""

@@ -1,0 +1,137 @@
+"""Every setting of a training job. A string that names a part is a spec."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
+Positive: TypeAlias = Annotated[int, Meta(ge=1, le=10**9)]
+Amount: TypeAlias = Annotated[float, Meta(ge=0, le=1e9)]
+Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
+
+
+class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Reward(_Table, frozen=True):
+    """One component of the reward."""
+
+    use: str
+    weight: Annotated[float, Meta(ge=-1e9, le=1e9)] = 1.0
+    normalise: Literal["none", "group", "turns", "batch"] = "none"
+    """To z-scores: of episodes' totals in a group, of a group's turns, or of all totals."""
+
+
+class Stage(_Table, frozen=True):
+    """A stage of a curriculum. It ends after `steps`, or once the score reaches `score`."""
+
+    tasks: str | None = None
+    max_turns: Positive | None = None
+    steps: Positive | None = None
+    score: Share | None = None
+
+
+class Optimiser(_Table, frozen=True):
+    """AdamW. Each batch is passed over `epochs` times, in `minibatches` steps each."""
+
+    learning_rate: Amount | None = None
+    """By default 1e-5, or 1e-4 with LoRA."""
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    warmup_steps: Count = 0
+    weight_decay: Amount = 0.0
+    max_grad_norm: Amount = 1.0
+    epochs: Positive = 1
+    minibatches: Positive = 1
+
+
+class Lora(_Table, frozen=True):
+    """An adapter to train in place of the weights."""
+
+    rank: Annotated[int, Meta(ge=1, le=4096)] = 16
+    alpha: Amount | None = None
+    """By default twice the rank."""
+    modules: tuple[str, ...] = ()
+    """By default every linear layer but the output."""
+
+
+class Critic(_Table, frozen=True):
+    """The value head, for estimators that ask for values."""
+
+    learning_rate: Amount = 1e-3
+    weight: Amount = 0.0
+    """How much of the value loss reaches the model under the head."""
+    sees_answer: bool = False
+
+
+class HeldOut(_Table, frozen=True):
+    """The tasks that show what training did."""
+
+    tasks: str | None = None
+    """By default the test split of generated tasks, or a fifth of a file's."""
+    protocols: tuple[str, ...] = ()
+    """By default those of training, and `full` where it applies."""
+    limit: Positive = 200
+    repeats: Positive = 1
+    temperature: Amount = 0.0
+    every: Count = 0
+
+
+class Server(_Table, frozen=True):
+    """A vLLM server that samples in place of the local engine."""
+
+    url: str
+    model: str | None = None
+    key_env: str | None = None
+    staleness: Annotated[int, Meta(ge=0, le=16)] = 1
+    max_importance: Annotated[float, Meta(ge=1, le=1e9)] = 2.0
+
+
+class Recipe(_Table, frozen=True):
+    """A recipe, with what it inherits and what the caller has set."""
+
+    model: str
+    tasks: str
+    protocols: tuple[str, ...] = ()
+    """By default the tasks' own, or `sharded`."""
+    context: str = "none"
+    user: str | None = None
+    tools: str | None = None
+    scorer: str | None = None
+
+    steps: Positive = 100
+    seed: int = 0
+    tasks_per_step: Annotated[int, Meta(ge=1, le=100_000)] = 8
+    sampling: str = "groups"
+    resample: Annotated[int, Meta(ge=0, le=100)] = 0
+    """Further rounds of tasks in a step, to replace groups whose rewards all tie."""
+    temperature: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
+    max_tokens: Positive = 256
+    max_turns: Positive | None = None
+    concurrency: Positive = 64
+    curriculum: tuple[Stage, ...] = ()
+    train_helpers: bool = False
+
+    rewards: Annotated[tuple[str | Reward, ...], Meta(min_length=1)] = ("environment",)
+    filters: tuple[str, ...] = ()
+    credit: str = "grpo"
+    critic: Critic = Critic()
+    loss: str = "clip"
+    kl: Amount = 0.0
+    entropy: Amount = 0.0
+
+    optimiser: Optimiser = Optimiser()
+    lora: Lora | None = None
+    train_embeddings: bool = False
+    token_budget: Annotated[int, Meta(ge=16, le=10**9)] = 1024
+    """The tokens that go through the model at once. Gradients add up over such passes."""
+    checkpoint_activations: bool = False
+    server: Server | None = None
+
+    held_out: HeldOut = HeldOut()
+    save_every: Positive = 10
+    trackers: tuple[Literal["tensorboard", "wandb"], ...] = ()
+
+    @property
+    def components(self) -> list[Reward]:
+        return [Reward(use=each) if isinstance(each, str) else each for each in self.rewards]

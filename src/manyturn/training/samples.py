@@ -1,0 +1,57 @@
+"""An episode on its way from the sampler to the loss."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from manyturn.core.calls import Tokens
+from manyturn.core.episodes import Episode, Step
+
+Figures: TypeAlias = dict[str, float]
+PerTurn: TypeAlias = tuple[float | tuple[float, ...], ...]
+"""For each turn a number, or one for each of its sampled tokens."""
+
+
+class Sample(Struct, frozen=True):
+    """Each stage fills in its fields and passes the sample on."""
+
+    episode: Episode
+    """With its task, arm, repeat and branch."""
+    steps: tuple[Step, ...]
+    """The environment's opening, then its answer to each turn."""
+    group: int
+    tree: int = 0
+    only_turn: int | None = None
+    """The index of the one turn to train, if not all."""
+    components: tuple[tuple[float, ...], ...] = ()
+    """Each reward component's value at each turn, before weights and normalising."""
+    rewards: tuple[float, ...] = ()
+    left_out: str = ""
+    """Why it carries no loss: `unscored`, `flat`, or the name of a filter."""
+    in_baseline: bool = True
+    advantages: PerTurn = ()
+    value_targets: PerTurn = ()
+
+
+def sampled(episode: Episode) -> Iterator[tuple[int, int, Tokens]]:
+    """The index of the turn and of the call, and the tokens, of each call that may be trained."""
+    for turn_index, turn in enumerate(episode.turns):
+        for call_index, call in enumerate(turn.calls):
+            own = episode.arm is not None and call.model == episode.arm.model
+            if own and call.trainable and call.tokens and call.tokens.ids:
+                yield turn_index, call_index, call.tokens
+
+
+def trained(sample: Sample) -> list[tuple[int, int, Tokens]]:
+    """Those of `sampled` that carry loss."""
+    calls = () if sample.left_out else sampled(sample.episode)
+    return [each for each in calls if sample.only_turn in (None, each[0])]
+
+
+def by_group(samples: Iterable[Sample]) -> dict[int, list[Sample]]:
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[sample.group].append(sample)
+    return dict(groups)
