@@ -1,0 +1,46 @@
+"""Where each step's samples come from: the weights in this process, or a server."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from manyturn.training.recipe import Recipe
+from manyturn.training.samples import Figures, Sample
+from manyturn.training.team import Team
+
+if TYPE_CHECKING:
+    from manyturn.training.policy import Policy
+    from manyturn.training.rollouts import Rollouts
+
+
+class Supply(Protocol):
+    async def samples(self, step: int, stage: int) -> list[Sample]:
+        """The whole step's samples, the same in every process. Steps are asked for in order."""
+
+    def figures(self) -> Figures:
+        """What there is to say about the samples that were given last."""
+
+    async def close(self) -> None: ...
+
+
+def make_supply(
+    recipe: Recipe, policy: "Policy", rollouts: "Rollouts", team: Team, folder: Path
+) -> Supply:
+    return _LocalSupply(policy, rollouts, team)
+
+
+@dataclass(frozen=True, slots=True)
+class _LocalSupply:
+    policy: "Policy"
+    rollouts: "Rollouts"
+    team: Team
+
+    async def samples(self, step: int, stage: int) -> list[Sample]:
+        async with self.policy.sampler(f"step {step}") as model:
+            return await self.rollouts.collect(step, stage, model, self.team)
+
+    def figures(self) -> Figures:
+        return {}
+
+    async def close(self) -> None:
+        pass
