@@ -1,4 +1,4 @@
-"""Reading a recipe: a TOML file or a built-in name, what it builds on, and the caller's settings."""
+"""Reading a recipe: a TOML file or a built-in name, its bases, and the caller's settings."""
 
 import os
 import tomllib

@@ -95,10 +95,12 @@ def _advice(keys: Keys, known: Mapping[str, object]) -> str:
     fields = msgspec.structs.fields(Recipe)
     if keys[:-1] and keys[-1] in (field.name for field in fields):
         return "It belongs at the top of the file, above every [table]."
-    for field in fields if len(keys) == 1 else ():
-        if keys[-1] in getattr(field.default, "__struct_fields__", ()):
-            return f"Did you mean '{field.name}.{keys[-1]}'?"
-    return suggest(keys[-1], known)
+    homes = [
+        f"'{field.name}.{keys[-1]}'"
+        for field in reversed(fields)
+        if not keys[:-1] and keys[-1] in getattr(field.default, "__struct_fields__", ())
+    ]
+    return f"Did you mean {' or '.join(homes)}?" if homes else suggest(keys[-1], known)
 
 
 def line_of(keys: Keys, text: str) -> int | None:
