@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import product
@@ -119,9 +119,11 @@ def make_plan(
     user: NamedModel | None = None,
     tools: Toolset | None = None,
     stage: str | None = None,
+    usual: Sequence[str] = ("full", "sharded"),
 ) -> Plan:
     """Cross models, protocols and contexts. Empty lists of the last two mean the defaults.
 
+    The default protocols are the tasks' own, and the `usual` ones if some task names none.
     A `stage` sets these arms apart from others in the run that are alike but for their tasks.
     It is a part of a plan that was made before, so it repeats no warning.
     """
@@ -129,7 +131,7 @@ def make_plan(
         raise InputError("There is no model to run. Give at least one.")
     if len({model.name for model in models}) < len({model.version for model in models}):
         raise InputError("Two different models have one name. Give each a `name` attribute.")
-    parts = [PROTOCOLS.find(spec) for spec in protocols or _default_protocols(tasks)]
+    parts = [PROTOCOLS.find(spec) for spec in protocols or default_protocols(tasks, usual)]
     planned = len(tasks.by_version) * len(models) * len(parts) * max(1, len(contexts)) * repeats
     if planned > MAX_EPISODES:
         raise InputError(
@@ -186,9 +188,25 @@ def _warn_of_missing_tools(
         warn(f"The scorer {name} grades what is done with tools, and there are none. Add --tools.")
 
 
-def _default_protocols(tasks: TaskSet) -> list[str]:
+def default_protocols(tasks: TaskSet, usual: Sequence[str]) -> list[str]:
     own = [task.protocol or ("script" if task.turns else "") for task in tasks.by_version.values()]
-    return ["full", "sharded"] * (not all(own)) + list(dict.fromkeys(filter(None, own)))
+    return list(usual) * (not all(own)) + list(dict.fromkeys(filter(None, own)))
+
+
+def applies(protocol: Part[Env], tasks: TaskSet, user: NamedModel | None, tools: Toolset) -> bool:
+    """Whether the protocol can play some of the tasks, and grade all that it can play."""
+    build = partial(make_env, scorer=tasks.scorer, user=user.model if user else None, tools=tools)
+    playable = []
+    for task in tasks.by_version.values():
+        with suppress(NotApplicableError):
+            _try_build(protocol, task, build)
+            playable.append(task)
+    try:
+        for task in playable if "scorer" in protocol.wants else ():
+            tasks.scorer.check(task)
+    except InputError:
+        return False
+    return bool(playable)
 
 
 def _fit(

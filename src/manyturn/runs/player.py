@@ -1,0 +1,145 @@
+"""Playing one episode of a plan, or a fork of one, with every call recorded."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
+
+from manyturn.context import build_chain
+from manyturn.context.resources import Resources
+from manyturn.core.calls import Options, Reply
+from manyturn.core.episodes import Ending, Episode, Step
+from manyturn.core.errors import FatalError, describe
+from manyturn.core.hashing import derive_seed, digest
+from manyturn.core.interfaces import Env, Model
+from manyturn.core.messages import Message
+from manyturn.core.rollout import rollout
+from manyturn.core.tasks import Task
+from manyturn.envs.making import make_env
+from manyturn.runs.budget import Budget
+from manyturn.runs.forks import Fork, branch_name, check_env, check_sessions
+from manyturn.runs.journal import StoreJournal
+from manyturn.runs.plan import Plan, PlannedArm
+from manyturn.runs.recording import Recorder
+from manyturn.runs.store import Store
+from manyturn.runs.traces import TracedScorer
+
+
+class Job(NamedTuple):
+    """An episode to play."""
+
+    task: Task
+    arm: PlannedArm
+    repeat: int
+    seed: int
+    """The model's. It also tells this episode's tool calls from those of any other."""
+    env_seed: int
+    parent: Episode | None = None
+    branch: str = ""
+
+    @classmethod
+    def planned(cls, plan: Plan, task: Task, arm: PlannedArm, repeat: int) -> Self:
+        # No arm in the seed: arms share the calls that they have in common, and contrasts pair up.
+        seed = derive_seed(plan.options.seed, task.id, repeat, "")
+        return cls(task, arm, repeat, seed, seed)
+
+    def fork(self, parent: Episode, turn: int, number: int) -> Self:
+        """Fork this job's episode, or one of its forks, at the turn with this index."""
+        if not 0 <= turn < len(parent.turns):
+            raise IndexError(f"an episode of {len(parent.turns)} turns has no turn at {turn}")
+        return self._replace(parent=parent, branch=branch_name(parent.branch, turn, number))
+
+
+class _Sides(NamedTuple):
+    assistant: Model
+    user: Model | None
+
+
+class Player:
+    """Saves calls and tool results in the store, and leaves the episode to its caller."""
+
+    def __init__(self, plan: Plan, store: Store, budget: Budget) -> None:
+        self._plan, self._store = plan, store
+        self._recorder = Recorder(store, budget)
+        self._sides = {each.arm.id: self._recorded(each, each.arm.id) for each in plan.arms}
+
+    async def play(
+        self,
+        job: Job,
+        *,
+        around: Callable[[Env], Env] | None = None,
+        on_reply: Callable[[Reply], None] | None = None,
+    ) -> Episode:
+        """Play a job, with its `Env` inside `around`. A failure gives an episode in error.
+
+        It raises `FatalError`, and `InputError` for a fork of what may not be played again.
+        """
+        plan, scorer = self._plan, TracedScorer(self._plan.tasks.scorer)
+        model, user = self._sides_of(job)
+        if fork := Fork(job.parent, job.branch) if job.parent else None:
+            model, user = fork.assistant(model), fork.user(user) if user else None
+        try:
+            env = make_env(
+                *(job.arm.protocol, job.task, job.env_seed, scorer),
+                user=user,
+                tools=plan.tools,
+                journal=StoreJournal(self._store, job.arm.arm.id, job.task, job.seed),
+            )
+        except FatalError:
+            raise
+        except Exception as error:  # From building the user's own Env.
+            return _placed(failed(error), job)
+        if job.parent:
+            check_sessions(job.arm.model, plan.user)
+            check_env(env, Step(tools=_tools_offered(job.parent)))
+        episode = await rollout(
+            _Heard(model, scorer, on_reply),
+            around(env) if around else env,
+            replace(plan.options, seed=job.seed),
+        )
+        return _placed(fork.checked(episode) if fork else episode, job)
+
+    def _sides_of(self, job: Job) -> _Sides:
+        """A session must hear every turn itself, so episodes that share seeds get one each."""
+        if job.branch or job.seed != job.env_seed:
+            models = filter(None, (job.arm.model, self._plan.user))
+            if any(getattr(each.model, "keeps_session", False) for each in models):
+                return self._recorded(job.arm, digest(job.arm.arm.id, job.seed, job.branch))
+        return self._sides[job.arm.arm.id]
+
+    def _recorded(self, arm: PlannedArm, sessions_id: str) -> _Sides:
+        record, user = partial(self._recorder.wrap, arm_id=sessions_id), self._plan.user
+        resources = Resources(self._plan.resources.loaded, record)
+        return _Sides(
+            build_chain(record(arm.model.model, arm.model.version), arm.arm.context, resources),
+            record(user.model, user.version) if user else None,
+        )
+
+
+def failed(error: Exception) -> Episode:
+    return Episode((), (), Ending("error", describe(error)))
+
+
+def _placed(episode: Episode, job: Job) -> Episode:
+    return replace(episode, task=job.task, arm=job.arm.arm, repeat=job.repeat, branch=job.branch)
+
+
+def _tools_offered(episode: Episode) -> tuple[dict[str, object], ...]:
+    calls = (call for call in episode.calls() if call.purpose == "policy")
+    return tuple(next(filter(None, (call.request.get("tools") for call in calls)), ()))
+
+
+@dataclass(slots=True)
+class _Heard:
+    model: Model
+    scorer: TracedScorer
+    on_reply: Callable[[Reply], None] | None
+
+    async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
+        reply = await self.model.reply(messages, options)
+        self.scorer.note(reply)
+        if self.on_reply:
+            self.on_reply(reply)
+        return reply
