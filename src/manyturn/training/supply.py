@@ -1,9 +1,11 @@
 """Where each step's samples come from: the weights in this process, or a server."""
 
+from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from manyturn.core.errors import FatalError, InputError
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Figures, Sample
 from manyturn.training.team import Team
@@ -26,7 +28,24 @@ class Supply(Protocol):
 def make_supply(
     recipe: Recipe, policy: "Policy", rollouts: "Rollouts", team: Team, folder: Path
 ) -> Supply:
-    return _LocalSupply(policy, rollouts, team)
+    if recipe.server is None:
+        return _LocalSupply(policy, rollouts, team)
+    from manyturn.training.server_supply import ServerSupply
+
+    return ServerSupply(recipe.server, recipe.steps, policy, rollouts, team, folder)
+
+
+async def check_server(recipe: Recipe) -> None:
+    """Raise an `InputError` if the recipe names a server that cannot be given adapters."""
+    if recipe.server is None:
+        return
+    from manyturn.training.server import Vllm
+
+    async with aclosing(Vllm(recipe.server)) as server:
+        try:
+            await server.unload("manyturn-probe")  # There is none, so nothing changes.
+        except FatalError as error:
+            raise InputError(str(error)) from error
 
 
 @dataclass(frozen=True, slots=True)
