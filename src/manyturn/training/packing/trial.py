@@ -1,0 +1,48 @@
+"""Finds out whether packing gives a model's own logits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from manyturn.models.local.packed import _may_pack, _Shapes
+from manyturn.training.packing.attention import IMPLEMENTATION
+from manyturn.training.packing.patches import attending, layers_of
+from manyturn.training.packing.rows import Row
+from manyturn.training.packing.walk import LastLayer, Walk
+
+# With this budget, the three shared tokens are one pass, and both branches are another.
+_ROWS, _BUDGET = [Row((3, 4, 5, 6, 7, 8, 9), 2), Row((3, 4, 5, 10, 11, 12, 13), 5)], 6
+
+
+def try_packing(model: Any) -> LastLayer:
+    """Raises if the model cannot be packed. Either way it is left as it was."""
+    if not _may_pack(model):
+        raise NotImplementedError("layers that are not attention over fixed positions")
+    last = _last_layer(model)
+    packed, expected = (Walk(model, _ROWS, _BUDGET, way).run(_logits) for way in (last, None))
+    is_exact = model.dtype.itemsize >= 4 and not torch.is_autocast_enabled(model.device.type)
+    if not (packed - expected).norm() <= (1e-3 if is_exact else 1e-1) * expected.norm():
+        raise NotImplementedError("logits that differ from the model's own")
+    return last
+
+
+def _logits(logits: Tensor, hidden: Tensor, at: Tensor, index: Tensor) -> Tensor:
+    return logits[at].float()
+
+
+def _last_layer(model: Any) -> LastLayer:
+    check, called = _Shapes(model.config.get_text_config()), []
+
+    def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, **asked: Any) -> Tensor:
+        called.append(layer)
+        return check(query, key, value, **asked)[..., : value.shape[-1]]
+
+    with torch.no_grad(), attending(model, IMPLEMENTATION):
+        model(input_ids=torch.tensor([[3]], device=model.device), use_cache=False, attend=attend)
+    if not called or len(set(called)) < len(called):
+        raise NotImplementedError("layers that do not attend once each")
+    around = [layer for layer in layers_of(model) if called[-1] in layer.modules()]
+    mlp = getattr(around[-1], "mlp", None) if around else None
+    # A mixture of experts may take or give more than the hidden states.
+    return LastLayer(called[-1], mlp if hasattr(mlp, "down_proj") else None)
