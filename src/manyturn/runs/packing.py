@@ -7,17 +7,19 @@ from functools import lru_cache
 from hashlib import blake2b
 from itertools import accumulate
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from manyturn.core.calls import Call, Reply
+from manyturn.core.calls import Call, Reply, Tokens
 from manyturn.core.episodes import Episode, Turn
 from manyturn.core.hashing import digest
 from manyturn.core.messages import Json, Message
 
 T = TypeVar("T")
+_Read: TypeAlias = dict[str, tuple[int, ...]]
+"""For each purpose, the prompt and reply ids of a record's latest call."""
 
 _REMEMBERED_HISTORIES = 50_000
 _digest_of = attrgetter("digest")
@@ -61,19 +63,21 @@ class Packer:
             {
                 "message": self._content(reply.message.digest, reply.message),
                 "trace": self._history(reply.trace),
-                "calls": self._calls(reply.calls),
+                "calls": self._calls(reply.calls, {}),
             }
         )
 
     def episode(self, episode: Episode) -> bytes:
         """Leaves out where the episode belongs, which its row says."""
+        read: _Read = {}
         return encode(
             {
                 "messages": self._history(episode.messages),
                 "turns": [
-                    asdict(turn) | {"calls": self._calls(turn.calls)} for turn in episode.turns
+                    asdict(turn) | {"calls": self._calls(turn.calls, read)}
+                    for turn in episode.turns
                 ],
-                "opening_calls": self._calls(episode.opening_calls),
+                "opening_calls": self._calls(episode.opening_calls, {}),
                 "ending": episode.ending,
                 "score": episode.score,
                 "state": episode.state,
@@ -101,17 +105,20 @@ class Packer:
             )
         self.forget()
 
-    def _calls(self, calls: Sequence[Call]) -> list[dict[str, Json]]:
+    def _calls(self, calls: Sequence[Call], read: _Read) -> list[dict[str, Json]]:
         packed = []
         for call in calls:
             request = call.request
             if tools := request.get("tools"):
                 request = request | {"tools": self._content(digest(tools), tools)}
-            references = {
+            references: dict[str, Json] = {
                 "messages": self._history(call.messages),
                 "reply": self._content(call.reply.digest, call.reply),
                 "request": request,
             }
+            if call.tokens and call.tokens.prompt_ids:
+                references |= _shortened(call.tokens, read.get(call.purpose, ()))
+                read[call.purpose] = (*call.tokens.prompt_ids, *call.tokens.ids)
             packed.append(asdict(call) | references)
         return packed
 
@@ -146,6 +153,20 @@ class Packer:
         return key
 
 
+def _shortened(tokens: Tokens, earlier: tuple[int, ...]) -> dict[str, Json]:
+    """The prompt as a count of `earlier` ids and the rest, so that n turns take O(n) space.
+
+    It has a key of its own, so a reader that does not know it finds no ids, and never wrong ones.
+    """
+    prompt, shared = tuple(tokens.prompt_ids), len(earlier)
+    if prompt[:shared] != earlier:
+        pairs = enumerate(zip(prompt, earlier, strict=False))
+        shared = next((at for at, (new, old) in pairs if new != old), len(prompt))
+    if not shared:
+        return {}
+    return {"tokens": replace(tokens, prompt_ids=()), "prompt": (shared, prompt[shared:])}
+
+
 @contextmanager
 def _misshapen_is_damage() -> Iterator[None]:
     try:
@@ -166,29 +187,37 @@ class Unpacker:
     def reply(self, body: bytes) -> Reply:
         data = decode(body, dict[str, Any])
         message = self._content(data["message"], Message)
-        return Reply(message, self._calls(data["calls"]), self._history(data["trace"]))
+        return Reply(message, self._calls(data["calls"], {}), self._history(data["trace"]))
 
     @_misshapen_is_damage()
     def episode(self, body: bytes) -> Episode:
         data = decode(body, dict[str, Any])
+        read: _Read = {}
         turns = tuple(
-            replace(msgspec.convert(turn | {"calls": ()}, Turn), calls=self._calls(turn["calls"]))
+            replace(
+                msgspec.convert(turn | {"calls": ()}, Turn), calls=self._calls(turn["calls"], read)
+            )
             for turn in data["turns"]
         )
         return replace(
             msgspec.convert(data | {"messages": (), "turns": (), "opening_calls": ()}, Episode),
             messages=self._history(data["messages"]),
             turns=turns,
-            opening_calls=self._calls(data["opening_calls"]),
+            opening_calls=self._calls(data["opening_calls"], {}),
         )
 
-    def _calls(self, packed: list[dict[str, Json]]) -> tuple[Call, ...]:
+    def _calls(self, packed: list[dict[str, Json]], read: _Read) -> tuple[Call, ...]:
         calls = []
         for data in packed:
             if tools := data["request"].get("tools"):
                 data["request"]["tools"] = self._content(tools, list)
             reply = self._content(data["reply"], Message)
+            if "prompt" in data:
+                shared, rest = msgspec.convert(data["prompt"], tuple[int, tuple[int, ...]])
+                data["tokens"]["prompt_ids"] = read[data["purpose"]][:shared] + rest
             call = msgspec.convert(data | {"messages": (), "reply": reply}, Call)
+            if call.tokens and call.tokens.prompt_ids:
+                read[call.purpose] = call.tokens.prompt_ids + call.tokens.ids
             calls.append(replace(call, messages=self._history(data["messages"])))
         return tuple(calls)
 

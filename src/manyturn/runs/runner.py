@@ -4,37 +4,25 @@ import asyncio
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from manyturn.context import build_chain
-from manyturn.context.resources import Resources
-from manyturn.core.calls import Options, Reply
-from manyturn.core.episodes import Ending, Episode
-from manyturn.core.errors import FatalError, describe
-from manyturn.core.hashing import derive_seed
-from manyturn.core.interfaces import Model
-from manyturn.core.messages import Message
-from manyturn.core.rollout import rollout
+from manyturn.core.calls import Reply
+from manyturn.core.episodes import Episode
+from manyturn.core.errors import FatalError
 from manyturn.core.tasks import Task
-from manyturn.envs.making import make_env
 from manyturn.runs.budget import Budget, BudgetSpentError, tokens_of
-from manyturn.runs.journal import StoreJournal
 from manyturn.runs.plan import Plan, PlannedArm
+from manyturn.runs.player import Job, Player, failed
 from manyturn.runs.progress import Progress
-from manyturn.runs.recording import Recorder
 from manyturn.runs.store import Slot, Store
 from manyturn.runs.summary import summarise
-from manyturn.runs.traces import TracedScorer
 
 log = logging.getLogger("manyturn")
 
 MAX_ERRORS_IN_A_ROW = 100
 
 
-class _Job(NamedTuple):
+class _Due(NamedTuple):
     slot: Slot
     task: Task
     arm: PlannedArm
@@ -56,7 +44,7 @@ async def run_plan(
         await runner.play_all(due, concurrency)
 
 
-def _jobs(plan: Plan, store: Store) -> Iterator[_Job]:
+def _jobs(plan: Plan, store: Store) -> Iterator[_Due]:
     """Task by task, so that a run that stops early still holds pairs."""
     tasks = plan.tasks
     task_numbers = store.add_tasks(tasks.by_version, tasks.source, tasks.source_ids)
@@ -68,29 +56,20 @@ def _jobs(plan: Plan, store: Store) -> Iterator[_Job]:
         for repeat in range(plan.repeats):
             for arm_number, arm in zip(arm_numbers, plan.arms, strict=True):
                 if task.id in arm.turns:
-                    yield _Job(Slot(task_number, arm_number, repeat), task, arm)
+                    yield _Due(Slot(task_number, arm_number, repeat), task, arm)
 
 
 class _Runner:
     def __init__(self, plan: Plan, store: Store, budget: Budget, progress: Progress) -> None:
         self.plan, self.store, self.budget, self.progress = plan, store, budget, progress
-        recorder = Recorder(store, budget)
-        self.models: dict[str, Model] = {}
-        self.users: dict[str, Model] = {}
-        for each in plan.arms:
-            record = partial(recorder.wrap, arm_id=each.arm.id)
-            if plan.user:
-                self.users[each.arm.id] = record(plan.user.model, plan.user.version)
-            model = record(each.model.model, each.model.version)
-            resources = Resources(plan.resources.loaded, record)
-            self.models[each.arm.id] = build_chain(model, each.arm.context, resources)
+        self.player = Player(plan, store, budget)
         self.running = 0
         self.vacancy = asyncio.Event()
         self.out_of_budget: BudgetSpentError | None = None
         self.errors_in_a_row = 0
         self.warned: set[str] = set()
 
-    async def play_all(self, jobs: Sequence[_Job], concurrency: int) -> None:
+    async def play_all(self, jobs: Sequence[_Due], concurrency: int) -> None:
         try:
             async with asyncio.TaskGroup() as group:
                 for job in jobs:
@@ -106,32 +85,23 @@ class _Runner:
         if self.out_of_budget:
             raise self.out_of_budget
 
-    async def play(self, job: _Job) -> None:
-        options = self.plan.options
-        # No arm in the seed: arms share the calls that they have in common, and contrasts pair up.
-        seed = derive_seed(options.seed, job.task.id, job.slot.repeat, job.slot.branch)
-        arm_id, scorer = job.arm.arm.id, TracedScorer(self.plan.tasks.scorer)
-        model = _Watched(self.models[arm_id], scorer, self.progress, job.turns)
+    async def play(self, job: _Due) -> None:
+        watch = _Watch(self.progress, job.turns)
+        planned = Job.planned(self.plan, job.task, job.arm, job.slot.repeat)
         try:
-            env = make_env(
-                *(job.arm.protocol, job.task, seed, scorer),
-                user=self.users.get(arm_id),
-                tools=self.plan.tools,
-                journal=StoreJournal(self.store, arm_id, job.task, seed),
-            )
-            self.save(job, await rollout(model, env, replace(options, seed=seed)), model.turns_left)
+            self.save(job, await self.player.play(planned, on_reply=watch.note), watch.turns_left)
         except BudgetSpentError as error:
             # Not raised yet: that would cancel calls that are already being paid for.
             self.out_of_budget = error
         except FatalError:
             raise
-        except Exception as error:  # From building the user's own Env, or storing its state.
-            self.save(job, Episode((), (), Ending("error", describe(error))), model.turns_left)
+        except Exception as error:  # From storing the state of the user's own Env.
+            self.save(job, failed(error), watch.turns_left)
         finally:
             self.running -= 1
             self.vacancy.set()
 
-    def save(self, job: _Job, episode: Episode, turns_left: int) -> None:
+    def save(self, job: _Due, episode: Episode, turns_left: int) -> None:
         summary = summarise(episode)
         self.store.save_episode(job.slot, episode, summary)
         self.budget.note_episode(sum(map(tokens_of, episode.calls())))
@@ -160,22 +130,17 @@ class _Runner:
 
 
 @dataclass(slots=True)
-class _Watched:
+class _Watch:
     """Moves the progress bar on at each turn, as episodes in a batch all end together.
 
     Tool steps are not turns. The last turn counts only once the episode has ended, as it may go
     on for longer than expected.
     """
 
-    model: Model
-    scorer: TracedScorer
     progress: Progress
     turns_left: int
 
-    async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
-        reply = await self.model.reply(messages, options)
-        self.scorer.note(reply)
+    def note(self, reply: Reply) -> None:
         if self.turns_left > 1 and not reply.message.tool_calls:
             self.turns_left -= 1
             self.progress.add_turn()
-        return reply

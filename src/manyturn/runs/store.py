@@ -1,6 +1,7 @@
 """Writing a run. Each reply and each episode is committed as it arrives."""
 
 import contextlib
+import copy
 import logging
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -13,7 +14,7 @@ from manyturn.core.errors import FatalError
 from manyturn.core.tasks import Task
 from manyturn.runs import database
 from manyturn.runs.packing import Packer, Unpacker, decode, encode
-from manyturn.runs.summary import Summary
+from manyturn.runs.summary import Summary, summarise
 
 log = logging.getLogger("manyturn")
 
@@ -25,6 +26,13 @@ class Slot(NamedTuple):
     arm: int
     repeat: int
     branch: str = ""
+
+
+class Origin(NamedTuple):
+    """Where the task of an episode came from."""
+
+    source: str
+    version: str
 
 
 @contextlib.contextmanager
@@ -44,6 +52,18 @@ class Store:
         self._connection = connection
         self._path = path
         self._packer = Packer(connection)
+        self._shelf = ""
+
+    def shelf(self, name: str) -> "Store":
+        """The same run, with its replies kept apart under this name."""
+        view = copy.copy(self)
+        view._shelf = f"{name}:"
+        return view
+
+    def clear_shelves(self, *, before: str) -> None:
+        """Delete the replies on each shelf whose name sorts before this one."""
+        with self._transaction() as sql:
+            sql.execute("DELETE FROM replies WHERE key < ? AND instr(key, ':')", (before,))
 
     def add_tasks(self, tasks: Mapping[str, Task], source: str, source_ids: Set[str]) -> list[int]:
         """Add tasks by version. They supersede older versions, and any that `source` has lost."""
@@ -100,7 +120,7 @@ class Store:
             return set(map(Slot._make, sql.execute(done)))
 
     def find_reply(self, key: str) -> Reply | None:
-        sql = self._connection
+        sql, key = self._connection, self._shelf + key
         try:
             row = sql.execute("SELECT body FROM replies WHERE key = ?", (key,)).fetchone()
             return None if row is None else Unpacker(sql).reply(row[0])
@@ -110,15 +130,47 @@ class Store:
     def save_replies(self, replies: Mapping[str, Reply]) -> None:
         """Save all of them, by key, or none."""
         with self._transaction() as sql:
-            rows = [(key, self._packer.reply(reply)) for key, reply in replies.items()]
+            rows = [(self._shelf + key, self._packer.reply(each)) for key, each in replies.items()]
             sql.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
 
     def save_episode(self, slot: Slot, episode: Episode, summary: Summary) -> None:
+        with self._transaction():
+            self._insert_episode(slot, episode, summary)
+
+    def replace_from(self, model: str, episodes: Iterable[tuple[Origin, Episode]]) -> None:
+        """Put these episodes in place of this model's arms, and of every arm added since.
+
+        It supersedes no task, so tasks of several sources may share an id.
+        """
         with self._transaction() as sql:
-            sql.execute(
-                "INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (*slot, episode.status, encode(summary), self._packer.episode(episode)),
-            )
+            arms = sql.execute("SELECT number, body FROM arms").fetchall()
+            if own := [number for number, body in arms if decode(body, Arm).model == model]:
+                sql.execute("DELETE FROM episodes WHERE arm >= ?", (min(own),))
+                sql.execute("DELETE FROM arms WHERE number >= ?", (min(own),))
+            for origin, episode in episodes:
+                self._insert_episode(self._slot(origin, episode), episode, summarise(episode))
+
+    def _slot(self, origin: Origin, episode: Episode) -> Slot:
+        sql, task, arm = self._connection, episode.task, episode.arm
+        assert task is not None and arm is not None
+        sql.execute(
+            "INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?, ?, 1, ?)",
+            (origin.version, task.id, task.cluster, origin.source, encode(task)),
+        )
+        sql.execute(
+            "INSERT OR IGNORE INTO arms VALUES (NULL, ?, ?, 1, ?)", (arm.id, arm.id, encode(arm))
+        )
+        task_number, arm_number = sql.execute(
+            "SELECT tasks.number, arms.number FROM tasks, arms WHERE version = ? AND arms.id = ?",
+            (origin.version, arm.id),
+        ).fetchone()
+        return Slot(task_number, arm_number, episode.repeat, episode.branch)
+
+    def _insert_episode(self, slot: Slot, episode: Episode, summary: Summary) -> None:
+        self._connection.execute(
+            "INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (*slot, episode.status, encode(summary), self._packer.episode(episode)),
+        )
 
     def _supersede(self, table: str, column: str, keys: Sequence[str]) -> None:
         self._connection.executemany(

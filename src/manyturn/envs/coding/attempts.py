@@ -1,5 +1,7 @@
 """A user who runs each attempt, and says what happened."""
 
+from msgspec.structs import replace
+
 from manyturn.core.episodes import Score
 from manyturn.core.errors import NotApplicableError
 from manyturn.core.interfaces import Env, Scorer
@@ -26,15 +28,17 @@ def attempts(task: Task, scorer: Scorer, *, n: Positive = 3, sharded: bool = Fal
     async def play(chat: Dialogue) -> Steps:
         start = await _starting_progress(runner, task)
         standing, feedback, worth, reward = Trial(Score(0.0)), "", 0.0, 0.0
-        score = standing.score
+        score, void = standing.score, False
         for turn in range(chat.turns):
             if turn < len(requests):
                 text = f"{feedback}\n\n{requests[turn]}" if feedback else requests[turn]
             else:
                 text = f"{feedback or nothing}\nThat is not right yet. Try again."
-            yield chat.say(text, reward=reward, score=score)
+            yield replace(chat.say(text, reward=reward, score=score), void=void)
             reply, used = last_reply(chat.messages), turn + 2 - len(requests)
             trial = await runner.run(task, reply)
+            # Until the last shard has come, it is right to wait or to ask.
+            void = used > 0 and trial.score.extracted is None
             # A reply without code leaves the last attempt standing.
             standing = standing if trial.score.extracted is None else trial
             feedback, passed = trial.feedback, standing.score.passed
@@ -51,7 +55,7 @@ def attempts(task: Task, scorer: Scorer, *, n: Positive = 3, sharded: bool = Fal
             # An example may rest on a requirement that has not been given yet.
             if feedback and 0 < used < n:
                 feedback = f"{feedback}\n{await runner.examples(task, reply)}".strip()
-        yield finish(score, reward=reward)
+        yield replace(finish(score, reward=reward), void=void)
 
     return Dialogue(task, scorer, play, turns=len(requests) + n - 1)
 

@@ -40,6 +40,8 @@ class Outcome(Generic[S]):
     score: float | None = None
     """Given when the game is over."""
     calls: tuple[Call, ...] = ()
+    blocked: bool = False
+    """The reply held a move, which is invalid only because it cannot be made here."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +107,7 @@ class GameEnv(Generic[S]):
             "score": Score(outcome.score or 0.0, metrics=self.metrics()),
             "state": msgspec.to_builtins(self.state),
             "calls": outcome.calls,
+            "void": not (outcome.valid or outcome.blocked),
         }
         if outcome.score is not None:
             return Step(ending=Ending(), **common)

@@ -74,7 +74,8 @@ def play(room: Room, text: str) -> Outcome[Room]:
         return Outcome(room, f"That is not one move.\n{_picture(room)}\n{_ASK}", valid=False)
     cell, beyond = (_next(room.player, _DIRECTIONS[word], steps) for steps in (1, 2))
     if not _is_free(room, beyond if cell in room.boxes else cell):
-        return Outcome(room, f"That way is blocked.\n{_picture(room)}\n{_ASK}", valid=False)
+        said = f"That way is blocked.\n{_picture(room)}\n{_ASK}"
+        return Outcome(room, said, valid=False, blocked=True)
     room = replace(room, player=cell, boxes=_shifted(room, cell, beyond))
     if room.boxes == room.goals:
         return Outcome(room, score=1.0)
