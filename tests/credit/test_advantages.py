@@ -98,13 +98,15 @@ def test_gae_with_no_decay_is_the_return_less_the_value(rewards):
     assert estimate("gae", rewards, lam=1, standardise=False) == near(expected)
 
 
-@pytest.mark.parametrize("name", sorted(ESTIMATORS.keys() - {"return", "gae", "bilevel-gae"}))
+@pytest.mark.parametrize(
+    "name", sorted(ESTIMATORS.builtin.keys() - {"return", "gae", "bilevel-gae"})
+)
 @pytest.mark.parametrize("totals", [np.full(8, 0.7, np.float32), [0.1] * 3, [0, 0], [1]])
 def test_equal_rewards_give_exactly_nothing(name, totals):
     assert estimate(name, [[each] for each in totals]) == [[0.0]] * len(totals)
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", ESTIMATORS.builtin)
 @given(rewards=BATCHES)
 def test_an_unscored_episode_changes_no_other(name, rewards):
     first, *others = estimate(name, [[math.nan, 1], *rewards])
@@ -142,3 +144,40 @@ def test_nothing_scored_gives_nothing():
 def test_what_is_wrong_is_named(name, rewards, keywords, message):
     with pytest.raises(InputError, match=message):
         advantages(name, rewards, **keywords)
+
+
+def test_a_spec_carries_options_and_checks_them():
+    assert advantages("return:gamma=0.5", [[0, 1]]) == [[0.5, 1]]
+    with pytest.raises(InputError, match=r"cannot take gamma=1\.5"):
+        advantages("return:gamma=1.5", FOUR)
+
+
+def test_each_estimator_has_a_summary_of_one_line():
+    assert all(20 < len(entry["summary"]) < 90 for entry in ESTIMATORS.catalogue())
+
+
+def test_a_function_gets_what_it_asks_for_of_the_scored_episodes():
+    def rule(rewards, groups, *, scale=1.0):
+        return [row * group * scale for row, group in zip(rewards, groups, strict=True)]
+
+    rows = advantages(rule, [[1, 2], [math.nan], [3]], groups=[1, 5, 2], scale=-1)
+    assert rows == [[-1, -2], [0], [-6]]
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (lambda rewards: None, "returned None"),
+        (lambda rewards: rewards[:1], "1 rows for 2 episodes"),
+        (lambda rewards: [sum(row) for row in rewards], "gave 1.0 for episode 1, which has 2"),
+        (lambda rewards: [[0, 0], [0, 0]], "episode 2, which has 1 turn"),
+        (lambda rewards: [[0, math.nan], [0]], r"gave \[0.0, nan\] for episode 1"),
+        (lambda rewards: 1 / 0, r"ZeroDivisionError.*test_advantages.py, line"),
+        (lambda reward: reward, "asks for 'reward'.*rewards, groups"),
+        (lambda rewards, states: rewards, "needs states="),
+        (7, "not an estimator"),
+    ],
+)
+def test_what_is_wrong_with_a_function_is_named(rule, message):
+    with pytest.raises(InputError, match=message):
+        advantages(rule, [None, [0, 1], [1]])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from manyturn.credit.scaling import Floats, Rows, discounted, like, standardised
+from manyturn.credit.scaling import Floats, Rows, Share, discounted, like, standardised
 
 
 class ShapeError(ValueError):
@@ -21,11 +21,14 @@ def gae(
     values: Sequence[Any],
     truncated: Sequence[bool],
     *,
-    gamma: float = 0.95,
-    lam: float = 0.95,
+    gamma: Share = 0.95,
+    lam: Share = 0.95,
     standardise: bool = True,
 ) -> Rows:
-    """Schulman et al.'s generalised advantage estimation, with a turn as the step."""
+    """Generalised advantage estimation over turns, with a critic.
+
+    Schulman et al.'s estimator, with a turn as the step.
+    """
     rows = []
     for at, (row, given, cut) in enumerate(zip(rewards, values, truncated, strict=True)):
         wanted = "a number before each turn, and one more after the last if it is truncated="
@@ -40,13 +43,16 @@ def bilevel_gae(
     rewards: Rows,
     values: Sequence[Any],
     *,
-    gamma: float = 0.95,
-    lam: float = 1.0,
-    token_gamma: float = 1.0,
-    token_lam: float = 1.0,
+    gamma: Share = 0.95,
+    lam: Share = 1.0,
+    token_gamma: Share = 1.0,
+    token_lam: Share = 1.0,
     standardise: bool = True,
 ) -> list[Rows]:
-    """Wang et al., "RAGEN". Values and advantages are given for each token of each turn."""
+    """Generalised advantage estimation over turns, then over each reply's tokens.
+
+    Wang et al., "RAGEN". Values and advantages are given for each token of each turn.
+    """
     replies = []
     for at, (row, given) in enumerate(zip(rewards, values, strict=True)):
         wanted = "a list for each turn, with a number for each token of the reply"
