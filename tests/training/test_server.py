@@ -59,8 +59,8 @@ def says(text, *last, finish="stop"):
     )
 
 
-def recipe_for(url, **settings):
-    return Recipe(model="hf:unused", tasks="unused", server=Server(url=url, **settings))
+def recipe_for(model, url, **settings):
+    return Recipe(model=f"hf:{model.folder}", tasks="unused", server=Server(url=url, **settings))
 
 
 @pytest.mark.parametrize("prefill", [None, "Well"])
@@ -195,17 +195,17 @@ async def test_a_refused_adapter_gives_the_cause_and_the_remedy(adapter, tmp_pat
                 await client.load(tmp_path)
 
 
-async def test_a_server_is_checked_without_changing_it(monkeypatch):
+async def test_a_server_is_checked_without_changing_it(tiny, monkeypatch):
     monkeypatch.setenv("VLLM_KEY", "s3cret-s3cret")
     monkeypatch.setenv("OPENAI_API_KEY", "s3cret-s3cret")  # It must not be sent unasked.
     with vllm_server(key="s3cret-s3cret") as server:
-        await check_server(recipe_for(server.url, key_env="VLLM_KEY"))
+        await check_server(recipe_for(tiny, server.url, key_env="VLLM_KEY"))
         assert [route for route, _ in server.log] == ["unload_lora_adapter"]
         with pytest.raises(InputError, match=r"wants a key.* server\.key_env"):
-            await check_server(recipe_for(server.url))
+            await check_server(recipe_for(tiny, server.url))
 
 
-async def test_a_server_that_is_not_ready_is_bad_input():
+async def test_a_server_that_is_not_ready_is_bad_input(tiny):
     with vllm_server(runtime_lora=False) as server:
         for url, remedy in [
             (server.url, "VLLM_ALLOW_RUNTIME_LORA_UPDATING=True"),
@@ -214,4 +214,9 @@ async def test_a_server_that_is_not_ready_is_bad_input():
             ("not a url", r"server\.url is not a valid URL"),
         ]:
             with pytest.raises(InputError, match=remedy):
-                await check_server(recipe_for(url))
+                await check_server(recipe_for(tiny, url))
+
+
+async def test_a_job_that_starts_from_an_adapter_cannot_use_a_server(adapter):
+    with vllm_server() as server, pytest.raises(InputError, match="Merge it into its base"):
+        await check_server(recipe_for(adapter, server.url))
