@@ -1,13 +1,14 @@
 """An episode on its way from the sampler to the loss."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from manyturn.core.calls import Tokens
 from manyturn.core.episodes import Episode, Step
+from manyturn.runs.tokens import sampled as sampled
 
 Figures: TypeAlias = dict[str, float]
 PerTurn: TypeAlias = tuple[float | tuple[float, ...], ...]
@@ -33,15 +34,6 @@ class Sample(Struct, frozen=True):
     in_baseline: bool = True
     advantages: PerTurn = ()
     value_targets: PerTurn = ()
-
-
-def sampled(episode: Episode) -> Iterator[tuple[int, int, Tokens]]:
-    """The index of the turn and of the call, and the tokens, of each call that may be trained."""
-    for turn_index, turn in enumerate(episode.turns):
-        for call_index, call in enumerate(turn.calls):
-            own = episode.arm is not None and call.model == episode.arm.model
-            if own and call.trainable and call.tokens and call.tokens.ids:
-                yield turn_index, call_index, call.tokens
 
 
 def trained(sample: Sample) -> list[tuple[int, int, Tokens]]:
