@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from manyturn.analysis.report import Report
-    from manyturn.api import Run, aevaluate, evaluate, open_run
+    from manyturn.api import Run, aevaluate, atrain, evaluate, open_run, train
     from manyturn.context import with_context
     from manyturn.core.calls import Call, Options, Reply, Tokens, Usage
     from manyturn.core.episodes import Arm, Ending, Episode, Score, Step, Turn
@@ -33,8 +33,8 @@ __all__ = [
     "Arm", "Call", "ContextOverflowError", "Decoy", "Ending", "Env", "Episode", "FatalError",
     "InputError", "ManyturnError", "Message", "Model", "ModelError", "NotApplicableError",
     "Options", "Reply", "Report", "Run", "Score", "Scorer", "ScriptTurn", "Step", "Task", "Tokens",
-    "ToolCall", "Turn", "Usage", "aevaluate", "check_env", "evaluate", "load_model", "open_run",
-    "register", "rollout", "with_context",
+    "ToolCall", "Turn", "Usage", "aevaluate", "atrain", "check_env", "evaluate", "load_model",
+    "open_run", "register", "rollout", "train", "with_context",
 ]  # fmt: skip
 
 # Names are imported on first use, the lightest modules first, so that `--help` starts at once.

@@ -4,13 +4,17 @@ import asyncio
 import concurrent.futures
 import contextlib
 import os
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+import sys
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from manyturn.analysis.report import Report, analyse
 from manyturn.context.resources import Resources
 from manyturn.core.episodes import Episode
+from manyturn.core.errors import missing_extra
+from manyturn.core.text import printable
 from manyturn.envs.toolset import Toolset, ToolSource
 from manyturn.runs import database
 from manyturn.runs.budget import Budget
@@ -27,6 +31,9 @@ from manyturn.runs.runner import run_plan
 from manyturn.runs.store import open_store
 from manyturn.runs.taskset import TaskSource, load_tasks
 from manyturn.sandbox.permission import confinement
+
+if TYPE_CHECKING:
+    from manyturn.training.recipe import Recipe
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -109,6 +116,45 @@ async def aevaluate(
     return Run(out)
 
 
+async def atrain(
+    recipe: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    out: str | os.PathLike[str],
+    settings: Mapping[str, Any] | None = None,
+    trust: bool = False,
+    sandbox: bool = True,
+    progress: bool = True,
+) -> Run:
+    """Train a model into the folder `out`, and return the held-out run of before and after.
+
+    `recipe` is a TOML file, a built-in name or a mapping, and `settings` replace its values by
+    dotted key. Calling it again resumes. Under a launcher every process gets the same run, which
+    is whole once the first process has returned.
+    """
+    from manyturn.training.heldout import RESULT
+    from manyturn.training.recipe_file import load_recipe
+
+    checked = load_recipe(recipe, settings, trust=trust)
+    run = await run_recipe(checked, Path(out), trust=trust, sandbox=sandbox, progress=progress)
+    if run and progress:
+        print(printable(analyse(run).headline), file=sys.stderr)
+    return Run(run or Path(out, RESULT))
+
+
+async def run_recipe(
+    recipe: "Recipe", out: Path, *, trust: bool, sandbox: bool, progress: bool = True
+) -> Path | None:
+    """Train by a checked recipe. Of several processes, only the first gets the held-out run."""
+    for package in ("torch", "transformers", "peft", "accelerate"):
+        if find_spec(package) is None:
+            raise missing_extra("Training", "train", ImportError(name=package))
+
+    from manyturn.training import trainer
+
+    with confinement(sandbox):
+        return await trainer.train(recipe, out, trust=trust, progress=progress)
+
+
 def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     """The same function for callers that do not await, even inside a loop such as a notebook's."""
 
@@ -146,6 +192,7 @@ def _run_in_thread(work: Coroutine[Any, Any, T]) -> T:
 
 
 evaluate = _blocking(aevaluate)
+train = _blocking(atrain)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from manyturn.analysis.arms import ArmResult
-from manyturn.analysis.contrasts import Contrast
+from manyturn.analysis.contrasts import Contrast, is_before_and_after
 from manyturn.analysis.phrases import counted
 from manyturn.core.specs import spec_name
 from manyturn.envs.users.audit import FAULT_METRICS, REPAIRS
@@ -39,7 +39,9 @@ def caveats(
                 "forgetting. Raise its context length."
             )
     if shares := _shares([(label, result.figures["truncated_replies"]) for result, label in named]):
-        yield f"Replies were cut off by the token cap ({shares}). Try a higher --max-tokens."
+        trained = is_before_and_after([result.arm for result in arms])
+        cap = "`max_tokens` in the recipe" if trained else "--max-tokens"
+        yield f"Replies were cut off by the token cap ({shares}). Try a higher {cap}."
     overflows = [
         (label, result.figures["endings"].get("context_overflow", 0) / max(1, len(result.scored)))
         for result, label in named

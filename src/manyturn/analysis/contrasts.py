@@ -11,11 +11,13 @@ from manyturn.core.messages import Json
 from manyturn.runs.reader import TaskRef
 
 ALPHA = 0.05
+BEFORE, AFTER = "before", "after"
+"""The models of a run that shows what training did."""
 
 _BASELINES: dict[str, Callable[[Arm], bool]] = {
     "protocol": lambda arm: arm.protocol == "full",
     "context": lambda arm: arm.context == "none",
-    "model": lambda arm: False,
+    "model": lambda arm: arm.model == BEFORE,
     "settings": lambda arm: False,
 }
 FACTORS = tuple(_BASELINES)
@@ -56,9 +58,17 @@ def is_worse(contrast: Contrast) -> bool:
     return contrast.settled and contrast.delta < 0
 
 
+def is_before_and_after(arms: Sequence[Arm]) -> bool:
+    return {arm.model for arm in arms} == {BEFORE, AFTER}
+
+
 def baseline_pairs(arms: Sequence[Arm]) -> Iterator[tuple[int, int]]:
-    """Pair each arm with a baseline that differs in one factor: `full`, `none`, or the first."""
-    for factor, is_baseline in _BASELINES.items():
+    """Pair each arm with a baseline that differs in one factor: `full`, `none`, or the first.
+
+    A run of before and after asks only what training did, and more contrasts would blunt the test.
+    """
+    for factor in ["model"] if is_before_and_after(arms) else FACTORS:
+        is_baseline = _BASELINES[factor]
         for index, arm in enumerate(arms):
             peers = [i for i, other in enumerate(arms) if differences(arm, other) <= {factor}]
             baseline = next((i for i in peers if is_baseline(arms[i])), peers[0])

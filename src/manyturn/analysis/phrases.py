@@ -1,6 +1,8 @@
 """Names and figures as a reader sees them. Scores are shown in points, from 0 to 100."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from manyturn.analysis.arms import ArmResult
 from manyturn.analysis.contrasts import Contrast
@@ -56,6 +58,17 @@ def arm_sentence(result: ArmResult, label: str) -> str:
         f"{f' (95% interval {span(interval)})' if interval else ''} "
         f"on {counted(len(result.scores), 'task')}."
     )
+
+
+def training_sentences(arms: Sequence[Arm], contrasts: Sequence[Contrast]) -> Iterator[str]:
+    """What training did under each protocol, and last in one message, where forgetting shows."""
+    labels = arm_labels([replace(arm, model="") for arm in arms])
+    for contrast in sorted(contrasts, key=lambda each: arms[each.b].protocol == "full"):
+        label = labels[contrast.b]
+        where = (
+            f"In one message ({label})" if arms[contrast.b].protocol == "full" else f"Under {label}"
+        )
+        yield contrast_sentence(contrast, f"{where}, the model", "before", "after training")
 
 
 def contrast_sentence(contrast: Contrast, subject: str, in_a: str, in_b: str) -> str:

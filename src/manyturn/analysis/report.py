@@ -12,9 +12,20 @@ from rich.console import Console, RenderableType
 from manyturn.analysis import render
 from manyturn.analysis.arms import ArmResult
 from manyturn.analysis.caveats import caveats
-from manyturn.analysis.contrasts import Contrast, baseline_pairs, contrast_arms, is_worse
+from manyturn.analysis.contrasts import (
+    Contrast,
+    baseline_pairs,
+    contrast_arms,
+    is_before_and_after,
+    is_worse,
+)
 from manyturn.analysis.page import Page, Transcript, spoken, tables, transcript
-from manyturn.analysis.phrases import arm_labels, arm_sentence, contrast_sentence
+from manyturn.analysis.phrases import (
+    arm_labels,
+    arm_sentence,
+    contrast_sentence,
+    training_sentences,
+)
 from manyturn.core.episodes import SUCCESS, Episode
 from manyturn.core.messages import Json
 from manyturn.core.specs import spec_name
@@ -135,7 +146,9 @@ def analyse(path: Path) -> Findings:
     labels = arm_labels(arms)
     contrasts = contrast_arms(results, list(baseline_pairs(arms)))
     lead = _lead(results, contrasts)
-    if lead is not None:
+    if contrasts and is_before_and_after(arms):
+        headline = "\n".join(training_sentences(arms, contrasts))
+    elif lead is not None:
         a, b = arms[lead.a], arms[lead.b]
         subject = b.model if a.model == b.model else "The second model"
         in_a, in_b = f"under {labels[lead.a]}", f"under {labels[lead.b]}"

@@ -18,6 +18,7 @@ from manyturn.cli.listing import list_parts
 from manyturn.cli.output import Exit, NoticeHandler, notify
 from manyturn.cli.report import report
 from manyturn.cli.serve import serve
+from manyturn.cli.train import train
 from manyturn.cli.tune import tune
 from manyturn.core.errors import FatalError, ManyturnError
 
@@ -44,6 +45,7 @@ _COMMANDS = {
     "export": export,
     "tune": tune,
     "serve": serve,
+    "train": train,
     "check": check,
     "list": list_parts,
 }

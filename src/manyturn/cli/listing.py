@@ -1,41 +1,69 @@
 """`manyturn list`."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, TypeAlias
 
 from manyturn.cli.output import console, print_json
+
+_Catalogues: TypeAlias = dict[str, list[dict[str, Any]]]
 
 
 def list_parts(kind: str | None = None, /, *, json: bool = False) -> None:
     """List what a spec can name, with the options of each.
 
     Args:
-        kind: One of models, tasks, protocols, tools, contexts and scorers; all by default.
+        kind: One of models, tasks, protocols, tools, contexts and scorers; or, for training,
+            recipes, samplers, rewards, filters, estimators and losses. All by default.
         json: Print JSON.
     """
+    from manyturn.core.registry import KINDS, TRAINING_KINDS, parse_kind
+
+    chosen = None if kind is None else parse_kind(kind, [*KINDS, "recipes"])
+    of_training = ("recipes", *TRAINING_KINDS)
+    parts: _Catalogues = {}
+    if chosen not in of_training:
+        parts |= _evaluation_parts()
+    if chosen is None or chosen in of_training:
+        parts |= _training_parts()
+    parts = {chosen: parts[chosen]} if chosen else parts
+    if json:
+        print_json(parts)
+    else:
+        _print_tables(parts, names_only=() if chosen else of_training)
+
+
+def _evaluation_parts() -> _Catalogues:
     from manyturn.context import CONTEXTS
-    from manyturn.core.registry import parse_kind
     from manyturn.envs.catalogue import PROTOCOLS, TOOLS
     from manyturn.models import MODELS
     from manyturn.runs.taskset import TASKS
     from manyturn.scorers import SCORERS
 
-    parts = {
-        registry.kind: registry.catalogue()
-        for registry in (MODELS, TASKS, PROTOCOLS, TOOLS, CONTEXTS, SCORERS)
-        if kind is None or registry.kind == parse_kind(kind)
-    }
-    if json:
-        print_json(parts)
-    else:
-        _print_tables(parts)
+    registries = (MODELS, TASKS, PROTOCOLS, TOOLS, CONTEXTS, SCORERS)
+    return {registry.kind: registry.catalogue() for registry in registries}
 
 
-def _print_tables(parts: dict[str, list[dict[str, Any]]]) -> None:
+def _training_parts() -> _Catalogues:
+    from manyturn.credit.library import ESTIMATORS
+    from manyturn.training import recipe_file
+    from manyturn.training.filters import FILTERS
+    from manyturn.training.losses import LOSSES
+    from manyturn.training.rewards import REWARDS
+    from manyturn.training.sampling import SAMPLERS
+
+    registries = (SAMPLERS, REWARDS, FILTERS, ESTIMATORS, LOSSES)
+    parts = {registry.kind: registry.catalogue() for registry in registries}
+    return {"recipes": recipe_file.catalogue(), **parts}
+
+
+def _print_tables(parts: _Catalogues, names_only: Collection[str]) -> None:
     from rich.table import Table
     from rich.text import Text
 
     table = Table.grid(padding=(0, 2))
     for kind, entries in parts.items():
+        if kind in names_only:
+            continue
         table.add_row(Text(("\n" if table.row_count else "") + kind, "bold"))
         for entry in entries:
             options = ", ".join(
@@ -44,6 +72,12 @@ def _print_tables(parts: dict[str, list[dict[str, Any]]]) -> None:
             )
             text = Text.assemble(entry["summary"], (f"\n{options}" if options else "", "dim"))
             table.add_row(Text(f"  {entry['name']}", "cyan"), text)
+    if names_only:
+        hint = Text("\nFor summaries and options: manyturn list KIND", "dim")
+        table.add_row(Text("\ntraining", "bold"), hint)
+    for kind in names_only:
+        names = ", ".join(entry["name"] for entry in parts[kind])
+        table.add_row(Text(f"  {kind}", "cyan"), Text(names))
     console().print(table)
 
 

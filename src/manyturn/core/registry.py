@@ -9,7 +9,7 @@ import inspect
 import re
 import typing
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -24,7 +24,8 @@ from manyturn.core.usercode import load_user_code
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-KINDS = ("models", "tasks", "protocols", "tools", "contexts", "scorers")
+TRAINING_KINDS = ("samplers", "rewards", "filters", "estimators", "losses")
+KINDS = ("models", "tasks", "protocols", "tools", "contexts", "scorers", *TRAINING_KINDS)
 
 T = TypeVar("T")
 Factory = TypeVar("Factory", bound=Callable[..., Any])
@@ -45,12 +46,12 @@ def register(kind: str, name: str) -> Callable[[Factory], Factory]:
     return add
 
 
-def parse_kind(word: str) -> str:
+def parse_kind(word: str, kinds: Sequence[str] = KINDS) -> str:
     """The kind of part that `word` names, in the singular or the plural."""
-    kind = word.lower().removesuffix("s") + "s"
-    if kind not in KINDS:
-        raise InputError(f"There is no kind of part called {word!r}. {suggest(word, KINDS)}")
-    return kind
+    for ending in ("", "s", "es"):
+        if (kind := word.lower() + ending) in kinds:
+            return kind
+    raise InputError(f"There is no kind of part called {word!r}. {suggest(word, kinds)}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,77 @@
+"""`manyturn train`."""
+
+import contextlib
+import shlex
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from manyturn.cli.output import Exit, console, notify, print_findings
+from manyturn.core.errors import FatalError
+from manyturn.core.text import printable
+
+
+def train(
+    recipe: str,
+    /,
+    *,
+    out: Path,
+    settings: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    trust: bool = False,
+    no_sandbox: bool = False,
+    json: bool = False,
+) -> Exit:
+    """Train a model on conversations, and report what changed on held-out tasks.
+
+    The same command again resumes from the last checkpoint.
+
+    Args:
+        recipe: A TOML file, or a built-in name such as grpo. See: manyturn list recipes
+        out: The folder for the trained model, its checkpoints, metrics and runs.
+        settings: Set a key of the recipe, as in steps=20 or lora.rank=8. Repeatable.
+        trust: Allow the recipe and its task files to name code to run.
+        no_sandbox: Run the code that a model writes unconfined, with all your rights.
+        json: Print the held-out report as JSON.
+    """
+    import asyncio
+
+    from manyturn import api
+    from manyturn.training.recipe_file import load_recipe, parse_settings
+
+    try:
+        # What the user's own code prints must not end up inside the JSON.
+        with contextlib.redirect_stdout(sys.stderr):
+            checked = load_recipe(recipe, parse_settings(settings or []), trust=trust)
+            run = asyncio.run(api.run_recipe(checked, out, trust=trust, sandbox=not no_sandbox))
+    except FatalError as error:
+        notify(f"Stopped: {error}")
+        return Exit.INCOMPLETE
+    except KeyboardInterrupt:
+        notify("Interrupted. The same command resumes from the last checkpoint.")
+        return Exit.INCOMPLETE
+    return Exit.DONE if run is None else _report(run, out, checked.context, as_json=json)
+
+
+def _report(run: Path, out: Path, context: str, *, as_json: bool) -> Exit:
+    from manyturn.analysis.render import to_terminal
+    from manyturn.analysis.report import analyse
+
+    findings = analyse(run)
+    serve = ["manyturn", "serve", "--model", f"hf:[{out}]" if "," in str(out) else f"hf:{out}"]
+    serve += [] if context == "none" else ["--context", context]
+    next_steps = (
+        f"To read the conversations: {shlex.join(['manyturn', 'export', str(out / run.name)])}\n"
+        f"To use the model: {shlex.join(serve)}"
+    )
+    if as_json:
+        print_findings(findings, as_json=True)
+        notify(f"{findings.headline}\n{next_steps}")
+    else:
+        # A conversation would push the result off the screen.
+        for piece in to_terminal(replace(findings.page, example=())):
+            console().print(piece)
+        print(f"\n{printable(next_steps)}")
+    return Exit.DONE if findings.complete else Exit.INCOMPLETE

@@ -1,0 +1,164 @@
+"""How training is going, on standard error: a live view in a terminal, a line a step in a log."""
+
+import contextlib
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from manyturn.analysis.phrases import points
+from manyturn.core.text import printable
+from manyturn.training.figures import has_trained
+from manyturn.training.samples import Figures
+
+_WIDTH = 32
+_BLOCKS, _ASCII_BLOCKS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
+_HELD_OUT = "held_out/"
+_ALWAYS = {
+    "reward": "reward {:z.3f}",
+    "flat_groups": "flat groups {:.0%}",
+    "entropy": "entropy {:.3f}",
+    "grad_norm": "gradient {:.3g}",
+}
+_UNLESS_ZERO = {
+    "kl": "kl {:.3g}",
+    "truncated_by_tokens": "cut off {:.0%}",
+    "unscored": "unscored {:,.0f}",
+}
+
+
+class Display:
+    """Shows nothing unless `visible`."""
+
+    def __init__(self, steps: int, *, visible: bool = True) -> None:
+        self._steps, self._visible = steps, visible
+        self._history: list[Figures] = []
+        self._held_out = self._doing = ""
+        self._logs = self._ascii = False
+        self._durations_s: deque[float] = deque(maxlen=20)
+        self._step_started = time.monotonic()
+
+    @contextlib.contextmanager
+    def showing(self, history: Sequence[Figures]) -> Iterator[None]:
+        """Show the steps that follow those of `history`."""
+        if not self._visible:
+            yield
+            return
+        for figures in history:
+            self._keep(figures, figures.get("sampling_s", 0) + figures.get("update_s", 0))
+        started = self._step_started = time.monotonic()
+        if done := len(history):
+            _say(f"Resuming after step {done:,} of {self._steps:,}.")
+        console = Console(stderr=True, force_jupyter=False)
+        self._logs, self._ascii = not console.is_interactive, console.options.ascii_only
+        view = Live(
+            console=console,
+            get_renderable=self._view,
+            refresh_per_second=2,
+            transient=True,
+            redirect_stdout=False,
+        )
+        with contextlib.nullcontext() if self._logs else view:
+            yield
+        if len(self._history) > done:
+            took = _duration(time.monotonic() - started)
+            _say(f"Trained to step {len(self._history):,} in {took}. Score {self._curve()}")
+
+    def doing(self, activity: str) -> None:
+        self._doing = activity
+
+    def add(self, figures: Figures) -> None:
+        """A step has ended."""
+        now = time.monotonic()
+        self._keep(figures, now - self._step_started)
+        self._step_started = now
+        if self._logs:
+            score = f"score {points(figures.get('score'))}"
+            words = [score, _figures(figures), _held_out(figures), self._time_left()]
+            _say(f"step {len(self._history):,}/{self._steps:,}: {_joined(words)}")
+
+    def _keep(self, figures: Figures, duration_s: float) -> None:
+        self._history.append(figures)
+        self._durations_s.append(duration_s)
+        if scores := _held_out(figures):
+            self._held_out = f"at step {len(self._history):,}: {scores}"
+
+    def _time_left(self) -> str:
+        steps_left, durations_s = self._steps - len(self._history), list(self._durations_s)
+        if not (steps_left and durations_s):
+            return ""
+        step_s = fmean(durations_s)
+        spent_s = min(step_s, time.monotonic() - self._step_started)
+        return f"about {_duration(steps_left * step_s - spent_s)} left"
+
+    def _curve(self) -> str:
+        scores = [figures["score"] for figures in self._history if "score" in figures]
+        line = sparkline(scores, _ASCII_BLOCKS if self._ascii else _BLOCKS)
+        return f"{line} {points(scores[-1])}" if scores else points(None)
+
+    def _view(self) -> Group:
+        done = len(self._history)
+        step = f"step {min(done + 1, self._steps):,}/{self._steps:,}"
+        top = Table.grid(padding=(0, 1))
+        top.add_row(
+            ProgressBar(self._steps, done, width=_WIDTH),
+            Text(_joined([step, self._doing, self._time_left()])),
+        )
+        if not done:
+            return Group(top)
+        lines = [
+            Text.assemble("score ", (self._curve(), "cyan")),
+            Text(_figures(self._history[-1]), "dim"),
+            Text(self._held_out),
+        ]
+        return Group(top, *filter(None, lines))
+
+
+def sparkline(scores: Sequence[float], blocks: str = _BLOCKS) -> str:
+    """On a fixed scale from 0 to 1, so that noise looks like noise. Long runs are averaged."""
+    count = min(len(scores), _WIDTH)
+    spans = (
+        scores[i * len(scores) // count : (i + 1) * len(scores) // count] for i in range(count)
+    )
+    return "".join(blocks[min(len(blocks) - 1, int(fmean(span) * len(blocks)))] for span in spans)
+
+
+def _figures(figures: Figures) -> str:
+    words = [f"stage {figures['stage'] + 1:.0f}"] if figures.get("stage") else []
+    words += [form.format(figures[name]) for name, form in _ALWAYS.items() if name in figures]
+    words += [
+        form.format(figures[name]) for name, form in _UNLESS_ZERO.items() if figures.get(name)
+    ]
+    return _joined([*words, "" if has_trained(figures) else "nothing trained"])
+
+
+def _held_out(figures: Figures) -> str:
+    return _joined(
+        [
+            f"held-out {printable(name.removeprefix(_HELD_OUT))} {points(score)}"
+            for name, score in figures.items()
+            if name.startswith(_HELD_OUT)
+        ]
+    )
+
+
+def _joined(words: Sequence[str]) -> str:
+    return ", ".join(filter(None, words))
+
+
+def _duration(seconds: float) -> str:
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours:
+        return f"{hours} h {minutes} min"
+    return f"{minutes} min" if seconds >= 90 else f"{seconds:.0f} s"
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
