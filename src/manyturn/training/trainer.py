@@ -4,6 +4,7 @@ import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from manyturn.training.cast import Cast, load_cast
 from manyturn.training.crediting import Credit
@@ -12,8 +13,7 @@ from manyturn.training.display import Display
 from manyturn.training.filters import Filters
 from manyturn.training.folder import Folder, open_folder
 from manyturn.training.heldout import HeldOutRuns
-from manyturn.training.learner import Learner
-from manyturn.training.losses import LOSSES
+from manyturn.training.losses import Loss
 from manyturn.training.metrics import Metrics, sample_figures
 from manyturn.training.policy import Policy
 from manyturn.training.recipe import Recipe
@@ -22,6 +22,10 @@ from manyturn.training.rollouts import Rollouts
 from manyturn.training.samples import Figures
 from manyturn.training.supply import Supply, make_supply
 from manyturn.training.team import Team
+from manyturn.training.trackers import check_trackers
+
+if TYPE_CHECKING:
+    from manyturn.training.learner import Learner
 
 
 async def train(
@@ -33,7 +37,9 @@ async def train(
         # Whatever can be wrong with the recipe is found before a file is made or a model loaded.
         cast = await load_cast(recipe, stack, trust=trust)
         parts = _Parts(Rewards(recipe, cast), Filters(recipe), Credit(recipe))
-        LOSSES.find(recipe.loss)
+        parts.credit.check(task for tasks in cast.stages for task in tasks.by_version.values())
+        Loss(recipe)
+        check_trackers(recipe)
         policy = stack.enter_context(Policy(recipe, team))
         folder = stack.enter_context(open_folder(out, recipe, team))
         display = Display(recipe.steps, visible=progress and team.leads)
@@ -67,6 +73,8 @@ class _Job:
     async def run(self) -> None:
         recipe, policy = self.recipe, self.policy
         await policy.run(policy.load)
+        from manyturn.training.learner import Learner  # It imports torch.
+
         learner = Learner(recipe, policy, self.team, with_critic=self.parts.credit.needs_values)
         history = await policy.run(self.folder.restore, learner)
         async with AsyncExitStack() as stack:
@@ -94,7 +102,7 @@ class _Job:
         history: list[Figures],
         supply: Supply,
         rollouts: Rollouts,
-        learner: Learner,
+        learner: "Learner",
     ) -> Figures:
         parts, started = self.parts, time.perf_counter()
         stage = stage_after(self.recipe, history)
