@@ -12,7 +12,7 @@ from manyturn.core.errors import ContextOverflowError, InputError, ModelError
 from manyturn.core.messages import Json, Message
 from manyturn.models.calling.replies import CallReader
 from manyturn.models.local.chat import Chat
-from manyturn.models.local.sampling import Logits, logprob_and_entropy, sample
+from manyturn.models.local.sampling import Distribution, Logits
 from manyturn.models.local.text import THINK_TAGS, ReplyText
 
 DEFAULT_MAX_TOKENS = 1000
@@ -96,11 +96,11 @@ class Generation:
     def _advance(self, logits: Logits) -> None:
         if not np.isfinite(logits.max()):
             raise ModelError("The model gave logits that are not numbers. Try dtype=float32.")
-        options = self.request.options
-        token = sample(logits, self._temperature, self._top_p, self._rng)
+        options, distribution = self.request.options, Distribution(logits)
+        token = distribution.sample(self._temperature, self._top_p, self._rng)
         self.ids.append(token)
         if options.logprobs is not None:
-            self._scores.append(logprob_and_entropy(logits, token))
+            self._scores.append(distribution.logprob_and_entropy(token))
         if token not in self._end_ids:
             self._text.add(token)
         stopped = token in self._end_ids or self._text.stopped

@@ -13,8 +13,11 @@ _INT8_MAX = 127
 _FRACTIONS = 2 * _INT8_MAX
 
 
-def speed_up(model: nn.Module, *, int8: bool) -> None:
-    """With `int8`, the output layer stays as it is, as its errors decide between tokens."""
+def speed_up(model: nn.Module, *, int8: bool, borrowed: bool = False) -> None:
+    """With `int8`, the output layer stays as it is, as its errors decide between tokens.
+
+    `borrowed` weights live on in another model, so there is no memory to hand back.
+    """
     output = model.get_output_embeddings()  # type: ignore[operator]
     # A list that held the old layers would keep every weight twice until the end.
     for parent in [each for each in model.modules() if type(each) is not nn.Linear]:
@@ -23,7 +26,8 @@ def speed_up(model: nn.Module, *, int8: bool) -> None:
         groups += [(name,) for name in layers if not any(name in names for names in groups)]
         for names in groups:
             group = [layers[name] for name in names]
-            weight = torch.cat([each.weight.detach() for each in group])
+            weights = [each.weight.detach() for each in group]
+            weight = torch.cat(weights) if weights[1:] else weights[0].contiguous()
             bias = None if group[0].bias is None else torch.cat([each.bias for each in group])
             fast: nn.Module
             if int8 and group[0] is not output:
@@ -35,7 +39,7 @@ def speed_up(model: nn.Module, *, int8: bool) -> None:
             fused = _Fused(fast, [each.out_features for each in group])
             for index, name in enumerate(names):
                 setattr(parent, name, _Share(fused, index) if names[1:] else fast)
-        if layers:
+        if layers and not borrowed:
             trim_heap()
 
 

@@ -2,12 +2,12 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from logging import getLogger
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
@@ -15,54 +15,74 @@ from transformers.utils import logging
 
 from manyturn.models.local.chat import Chat
 from manyturn.models.local.engines import BatchEngine, PlainEngine
-from manyturn.models.local.generation import Generation, Request
+from manyturn.models.local.generation import Generation
 from manyturn.models.local.linear import has_bfloat16, speed_up
 from manyturn.models.local.packed import PackedModel
 from manyturn.models.local.source import Source
-
-if TYPE_CHECKING:
-    from manyturn.models.local.worker import Settings
+from manyturn.models.local.worker import Loaded, Settings
 
 LARGE_WEIGHTS = 1e9
 
 
-def load(
-    source: Source, settings: "Settings"
-) -> tuple[BatchEngine | PlainEngine, Callable[[Request], Generation]]:
-    """An engine, and the function that prepares a request for it."""
-    device, int8 = _device(settings.device), settings.dtype == "int8"
-    if int8 and device.type != "cpu":
+def load(source: Source, settings: Settings) -> Loaded:
+    device = choose_device(settings.device)
+    if settings.dtype == "int8" and device.type != "cpu":
         raise ValueError("dtype=int8 needs device=cpu")
     with quiet():
-        owner = source.with_template()
-        tokenizer = AutoTokenizer.from_pretrained(
-            owner.name, revision=owner.commit, trust_remote_code=False
-        )
-        model = _weights(source, choose_dtype(settings.dtype, device, source)).to(device).eval()
-    ends = model.generation_config.eos_token_id
-    prepare = partial(
-        Generation,
-        chat=Chat(tokenizer, ends if isinstance(ends, list) else [ends]),
-        window=getattr(model.config.get_text_config(), "max_position_embeddings", 0) or sys.maxsize,
-        vocabulary=len(model.get_input_embeddings().weight),
-    )
+        tokenizer = load_tokenizer(source)
+        model = load_weights(source, choose_dtype(settings.dtype, device, source)).to(device).eval()
     with torch.inference_mode():
         packed = PackedModel.adopt(model)
     if packed is None:
-        if int8:
+        if settings.dtype == "int8":
             raise ValueError("dtype=int8 needs a model that can be batched")
-        getLogger("manyturn").warning(
-            f"hf:{source.name} cannot be batched, so it gives one reply at a time. "
-            "For speed, serve it with vLLM or llama.cpp."
-        )
-        return PlainEngine(model), prepare
-    if device.type == "cpu":
-        speed_up(model, int8=int8)
-    room = settings.cache_gb * 1e9 if settings.cache_gb else _default_cache_bytes(device)
-    return BatchEngine(packed, settings.batch, room), prepare
+        warn_unbatched(source.name)
+    return serve(model, packed, make_chat(tokenizer, model), settings)
 
 
-def _device(name: str) -> torch.device:
+def serve(
+    model: Any,
+    packed: PackedModel | None,
+    chat: Chat,
+    settings: Settings,
+    *,
+    borrowed: bool = False,
+) -> Loaded:
+    """An engine for a model in memory. It changes the modules, but writes to no weight."""
+    prepare = partial(
+        Generation,
+        chat=chat,
+        window=getattr(model.config.get_text_config(), "max_position_embeddings", 0) or sys.maxsize,
+        vocabulary=len(model.get_input_embeddings().weight),
+    )
+    if packed is None:
+        return Loaded(PlainEngine(model), prepare)
+    if model.device.type == "cpu":
+        speed_up(model, int8=settings.dtype == "int8", borrowed=borrowed)
+    room = settings.cache_gb * 1e9 if settings.cache_gb else _default_cache_bytes(model.device)
+    return Loaded(BatchEngine(packed, settings.batch, room), prepare)
+
+
+@cache
+def warn_unbatched(name: str) -> None:
+    """Once for each model, however often it is loaded."""
+    getLogger("manyturn").warning(
+        f"hf:{name} cannot be batched, so it gives one reply at a time. "
+        "For speed, serve it with vLLM or llama.cpp."
+    )
+
+
+def load_tokenizer(source: Source) -> Any:
+    owner = source.with_template()
+    return AutoTokenizer.from_pretrained(owner.name, revision=owner.commit, trust_remote_code=False)
+
+
+def make_chat(tokenizer: Any, model: Any) -> Chat:
+    ends = model.generation_config.eos_token_id
+    return Chat(tokenizer, ends if isinstance(ends, list) else [ends])
+
+
+def choose_device(name: str) -> torch.device:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     if name == "auto":
         name = next((kind for kind in present if present[kind]), "cpu")
@@ -97,11 +117,12 @@ def _is_large_bfloat16(source: Source) -> bool:
     return bool(outline.dtype == torch.bfloat16 and outline.num_parameters() >= LARGE_WEIGHTS)
 
 
-def _weights(source: Source, dtype: Any) -> Any:
+def load_weights(source: Source, dtype: Any) -> Any:
+    """A plain model on the CPU, with any adapter merged into it."""
     if source.base:
         from peft import PeftModel
 
-        base = _weights(source.base, dtype)
+        base = load_weights(source.base, dtype)
         adapted = PeftModel.from_pretrained(base, source.name, revision=source.commit)
         return adapted.merge_and_unload()
     loaded: Any = AutoModelForCausalLM.from_pretrained(
@@ -134,6 +155,7 @@ def quiet() -> Iterator[None]:
 
 def _default_cache_bytes(device: torch.device) -> float:
     if device.type == "cuda":
+        torch.cuda.empty_cache()  # What an update has freed would not count as free.
         return torch.cuda.mem_get_info(device)[0] / 2
     sizes = []
     with suppress(AttributeError, ValueError, OSError):

@@ -1,7 +1,16 @@
 """Hands freed memory back to the system."""
 
 import ctypes
+import gc
 import sys
+
+
+def give_memory_back() -> None:
+    """Or a program that loads and closes models in turn would grow by one model each time."""
+    gc.collect()
+    trim_heap()
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
 
 
 def trim_heap() -> None:

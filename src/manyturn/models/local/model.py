@@ -4,21 +4,23 @@ import asyncio
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from manyturn.core.calls import Options, Reply
 from manyturn.core.messages import Message
 from manyturn.models.local.generation import Event, Outcome, Request
 from manyturn.models.local.source import Source
-from manyturn.models.local.worker import Settings, Worker
+from manyturn.models.local.torch_thread import TorchThread
+from manyturn.models.local.worker import Loaded, Settings, Worker
 
 
-class LocalModel:
-    """A model in this process. Its weights are loaded by the first reply."""
+class WorkerModel:
+    """A model in this process, whose calls carry `name`. The first reply starts its worker."""
 
-    def __init__(self, source: Source, settings: Settings) -> None:
-        self.identity = f"hf:{source.revision()}:{settings.device}:{settings.dtype}"
-        self._source, self._settings = source, settings
+    def __init__(self, name: str, identity: str, start: Callable[[], Worker]) -> None:
+        self.identity = identity
+        self._name, self._start = name, start
         self._worker: Worker | None = None
         self._lock = threading.Lock()
 
@@ -43,7 +45,7 @@ class LocalModel:
             messages,
             options,
             outcome.message,
-            model=self._source.name,
+            model=self._name,
             finish=outcome.finish,
             usage=outcome.usage,
             latency_s=time.perf_counter() - started,
@@ -59,9 +61,30 @@ class LocalModel:
     def _started_worker(self) -> Worker:
         with self._lock:
             if self._worker is None:
-                self._worker = Worker(self._source, self._settings)
+                self._worker = self._start()
                 weakref.finalize(self, self._worker.stop)  # Also runs when the process exits.
             return self._worker
+
+
+class LocalModel(WorkerModel):
+    """The model that an `hf:` spec names."""
+
+    def __init__(self, source: Source, settings: Settings) -> None:
+        identity = f"hf:{source.revision()}:{settings.device}:{settings.dtype}"
+        load = partial(_load, source, settings)
+        super().__init__(source.name, identity, partial(Worker, source.name, load))
+        self.source, self.settings = source, settings
+
+
+def _load(source: Source, settings: Settings, thread: TorchThread) -> Loaded:
+    thread.download(source.fetch_weights)
+    import torch  # noqa: F401  Each import takes seconds, and Ctrl-C waits for one at most.
+
+    thread.check_interrupt()
+    from manyturn.models.local.loading import load
+
+    thread.check_interrupt()
+    return load(source, settings)
 
 
 async def _relay(events: asyncio.Queue[Event], options: Options) -> Outcome:

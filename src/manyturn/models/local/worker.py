@@ -1,18 +1,21 @@
-"""The thread that owns a model. It belongs to no event loop."""
+"""Drives an engine on a thread: its own, or one that it shares with training."""
 
-import gc
-import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
 
 from manyturn.core.errors import FatalError, ModelError, describe
-from manyturn.models.local.generation import Request
-from manyturn.models.local.memory import trim_heap
-from manyturn.models.local.source import Source
-from manyturn.models.local.threads import Throttle, spin_briefly
+from manyturn.models.local.generation import Generation, Request
+from manyturn.models.local.memory import give_memory_back
+from manyturn.models.local.threads import Throttle
+from manyturn.models.local.torch_thread import TorchThread
+
+if TYPE_CHECKING:
+    from manyturn.models.local.engines import BatchEngine, PlainEngine
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,19 +28,30 @@ class Settings:
     cache_gb: float | None
 
 
-class Worker:
-    """Loads the model, then serves requests until it is stopped."""
+class Loaded(NamedTuple):
+    engine: "BatchEngine | PlainEngine"
+    prepare: Callable[[Request], Generation]
 
-    def __init__(self, source: Source, settings: Settings) -> None:
-        self._source, self._settings = source, settings
-        self._inbox: SimpleQueue[Request | None] = SimpleQueue()
+
+class Worker:
+    """Loads a model, then serves requests until it is stopped.
+
+    Each step is a job of its own, so the other jobs of a shared thread run between two tokens.
+    """
+
+    def __init__(
+        self, name: str, load: Callable[[TorchThread], Loaded], shared: TorchThread | None = None
+    ) -> None:
+        self._name = name
+        self._thread, self._owns_thread = shared or TorchThread(), shared is None
+        self._inbox: SimpleQueue[Request] = SimpleQueue()
         self._requests: WeakSet[Request] = WeakSet()
         self._refusal: tuple[type[Exception], str] | None = None
         self._lock = threading.RLock()
-        self._in_torch = False
-        spin_briefly()
-        self._thread = threading.Thread(target=self._main, name="manyturn-hf", daemon=True)
-        self._thread.start()
+        self._loaded: Loaded | None = None
+        self._stepping = False
+        self._unloading: Future[None] | None = None
+        self._thread.submit(self._guarded, self._load, load)
 
     def submit(self, request: Request) -> None:
         """Queue a request. It will get a last event, whatever happens."""
@@ -47,16 +61,19 @@ class Worker:
                 raise kind(reason)
             self._requests.add(request)
             self._inbox.put(request)
+            if not self._stepping:
+                self._stepping = True
+                self._thread.submit(self._guarded, self._step)
 
     def stop(self) -> None:
-        """End every request, and wait until the thread has left torch.
-
-        A process that exits with a thread inside torch aborts. A download is safe to abandon.
-        """
-        self._refuse(ModelError, f"hf:{self._source.name} was closed before it replied.")
-        self._inbox.put(None)
-        if self._in_torch and threading.current_thread() is not self._thread:
-            self._thread.join()
+        """End every request, and wait until the model is freed."""
+        with self._lock:
+            self._refuse(ModelError, f"hf:{self._name} was closed before it replied.")
+            self._unloading = self._unloading or self._thread.submit(self._unload)
+        if self._owns_thread:
+            self._thread.close()
+        elif not self._thread.is_current:
+            self._unloading.exception()
 
     def _refuse(self, kind: type[Exception], reason: str) -> None:
         with self._lock:
@@ -64,45 +81,54 @@ class Worker:
             for request in list(self._requests):
                 request.end(kind(reason))
 
-    def _main(self) -> None:
+    def _guarded(self, job: Callable[..., None], *args: Any) -> None:
         try:
-            self._source.fetch_weights()
-            self._in_torch = True
             if not self._refusal:
-                self._serve()
-                _give_memory_back()
+                job(*args)
         except Exception as error:
             cause = describe(error).partition("\n")[0].rstrip(".")
             self._refuse(
                 FatalError,
-                f"Cannot run hf:{self._source.name} ({cause}). Check its files and the free "
+                f"Cannot run hf:{self._name} ({cause}). Check its files and the free "
                 "memory, or serve it and use openai:MODEL@URL.",
             )
+            self._unload()
 
-    def _serve(self) -> None:
+    def _load(self, load: Callable[[TorchThread], Loaded]) -> None:
+        loaded = load(self._thread)
         import torch
 
-        if self._refusal:
-            return
-        from manyturn.models.local.loading import load
+        self._throttle = Throttle(torch.get_num_threads(), _set_own_threads)
+        self._loaded = loaded
 
-        if self._refusal:
-            return
-        engine, prepare = load(self._source, self._settings)
-        throttle = Throttle(torch.get_num_threads(), _set_own_threads)
-        with torch.inference_mode():
-            while not self._refusal:
-                if engine.busy and self._inbox.empty():
-                    throttle.adjust()
-                    engine.step()
-                    if not engine.busy:
-                        throttle.restore()
-                elif (request := self._inbox.get()) and not request.over:
-                    try:
-                        engine.waiting.append(prepare(request))
-                    except Exception as error:
-                        request.end(error)
-        throttle.restore()
+    def _step(self) -> None:
+        import torch
+
+        assert self._loaded
+        engine, prepare = self._loaded
+        while not self._inbox.empty():
+            if not (request := self._inbox.get()).over:
+                try:
+                    engine.waiting.append(prepare(request))
+                except Exception as error:
+                    request.end(error)
+        if engine.busy:
+            self._throttle.adjust()
+            with torch.inference_mode():
+                engine.step()
+        if not engine.busy:
+            self._throttle.restore()
+        with self._lock:
+            self._stepping = engine.busy or not self._inbox.empty()
+            if self._stepping:
+                self._thread.submit(self._guarded, self._step)
+
+    def _unload(self) -> None:
+        if self._loaded:
+            self._loaded = None
+            self._throttle.restore()
+            if self._owns_thread:  # Else the thread's next job is about to reuse the memory.
+                give_memory_back()
 
 
 def _set_own_threads(count: int) -> None:
@@ -113,11 +139,3 @@ def _set_own_threads(count: int) -> None:
         default = other.submit(torch.get_num_threads).result()
         torch.set_num_threads(count)
         other.submit(torch.set_num_threads, default).result()
-
-
-def _give_memory_back() -> None:
-    """Or a program that loads and closes models in turn would grow by one model each time."""
-    gc.collect()
-    trim_heap()
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
