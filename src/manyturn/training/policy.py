@@ -1,0 +1,185 @@
+"""The model in training, and the one thread on which it samples and learns."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from manyturn.core.errors import FatalError, ManyturnError, describe
+from manyturn.core.hashing import digest
+from manyturn.models.local.memory import give_memory_back
+from manyturn.models.local.torch_thread import TorchThread
+from manyturn.models.local.worker import Worker
+from manyturn.runs.plan import NamedModel
+from manyturn.training.recipe import Recipe
+from manyturn.training.start import fingerprint, starting_model
+from manyturn.training.team import Team
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from manyturn.models.local.chat import Chat
+    from manyturn.training.packing import Packer, Row
+    from manyturn.training.weights import Weights
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class _InMemory:
+    weights: "Weights"
+    packer: "Packer"
+    reference: "Packer | None" = None
+
+
+class Policy:
+    """Making one loads nothing. Call what works on the weights through `run`."""
+
+    def __init__(self, recipe: Recipe, team: Team) -> None:
+        start = starting_model(recipe)
+        self.source, self._settings = start.source, start.settings
+        self._recipe, self._team = recipe, team
+        self._start = digest(fingerprint(self.source), recipe.lora)
+        self._loaded: _InMemory | None = None
+        self._thread = TorchThread()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.close()
+        self._loaded = None
+
+    async def run(self, function: Callable[..., T], *args: Any) -> T:
+        """Call a function on the policy's thread. While it samples, that is between two tokens."""
+        return await self._thread.run(function, *args)
+
+    def check_interrupt(self) -> None:
+        """Within `run`, raise if its caller has been cancelled."""
+        self._thread.check_interrupt()
+
+    def load(self) -> None:
+        device = self._settings.device
+        device = self._team.device or device if device == "auto" else device
+        with self._loading():
+            self._thread.download(self.source.fetch_weights)
+            from manyturn.training.weights import Weights
+
+            self.check_interrupt()
+            weights = Weights(self._recipe, self.source, self._settings, device)
+        self.check_interrupt()
+        self._loaded = _InMemory(weights, self._pack(weights.model))
+
+    def unload(self) -> None:
+        if self._loaded:
+            self._loaded = None
+            give_memory_back()
+
+    @property
+    def model(self) -> Any:
+        """A transformers model or a `PeftModel`, in evaluation mode so that nothing drops out."""
+        return self._memory.weights.model
+
+    @property
+    def tokenizer(self) -> Any:
+        return self._memory.weights.tokenizer
+
+    @property
+    def chat(self) -> "Chat":
+        return self._memory.weights.chat
+
+    @property
+    def device(self) -> "torch.device":
+        return self._memory.weights.device
+
+    @property
+    def packer(self) -> "Packer":
+        return self._memory.packer
+
+    def parameters(self) -> "dict[str, torch.nn.Parameter]":
+        """Those that are trained. Change them in place."""
+        return dict(self._memory.weights.trained)
+
+    def version(self) -> str:
+        """A hash of the weights as they are now."""
+        return digest(self._start, self._memory.weights.checksum())
+
+    @contextmanager
+    def reference(self) -> Iterator["Packer"]:
+        """The model that training started from, to be read only."""
+        memory = self._memory
+        if memory.reference is None:
+            with self._loading():
+                model = memory.weights.starting()
+            memory.reference = self._pack(model)
+        yield memory.reference
+
+    def logprobs(self, rows: Sequence["Row"]) -> list[list[float]]:
+        """Of each row's targets, at temperature 1 and with no gradient."""
+        import torch
+
+        targets = [token for row in rows for token in row.ids[row.start :]]
+        if not targets:
+            return [[] for _ in rows]
+        tokens = torch.tensor(targets, device=self.device)
+
+        def head(logits: "Tensor", hidden: "Tensor", at: "Tensor", index: "Tensor") -> "Tensor":
+            self.check_interrupt()
+            return logits.float().log_softmax(-1)[at, tokens[index], None]
+
+        values = iter(self.packer.read(rows, head)[:, 0].tolist())
+        return [list(islice(values, len(row.ids) - row.start)) for row in rows]
+
+    @asynccontextmanager
+    async def sampler(self, name: str) -> AsyncIterator[NamedModel]:
+        """The local engine on the current weights, which must not change during the block."""
+        from manyturn.models.local.model import WorkerModel
+
+        weights = self._memory.weights
+        # With the name, since a stored call of another step is not this step's to train on.
+        version = digest(await self.run(self.version), str(weights.dtype), name)
+        worker = Worker(self.source.name, lambda _: weights.engine(), self._thread)
+        try:
+            yield NamedModel(name, WorkerModel(name, version, lambda: worker), version)
+        finally:
+            await asyncio.to_thread(worker.stop)
+
+    def save(self, folder: Path) -> None:
+        """Write the model or the adapter, and the tokenizer. Any failure is an `OSError`."""
+        try:
+            self._memory.weights.save(folder)
+        except (OSError, AssertionError):
+            raise
+        except Exception as error:  # safetensors and tokenizers report a full disk in their way.
+            raise OSError(None, describe(error)) from error
+
+    @property
+    def _memory(self) -> _InMemory:
+        assert self._loaded, "The policy is not loaded."
+        return self._loaded
+
+    def _pack(self, model: Any) -> "Packer":
+        from manyturn.training.packing import Packer
+
+        return Packer(
+            model,
+            token_budget=self._recipe.token_budget,
+            checkpoint_activations=self._recipe.checkpoint_activations,
+        )
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            yield
+        except ManyturnError:
+            raise
+        except Exception as error:
+            cause = describe(error).partition("\n")[0].rstrip(".")
+            raise FatalError(
+                f"Cannot load hf:{self.source.name} for training ({cause}). Check its files and "
+                "the free memory; LoRA needs less than full weights."
+            ) from error
