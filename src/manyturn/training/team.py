@@ -101,7 +101,7 @@ class _Launched(Team):
                     self._sum_one(bucket[0])
                     continue
                 self._sum_one(flat := torch.cat([tensor.flatten() for tensor in bucket]))
-                parts = flat.split([tensor.numel() for tensor in bucket])
+                parts = torch.split(flat, [tensor.numel() for tensor in bucket])
                 for tensor, part in zip(bucket, parts, strict=True):
                     tensor.copy_(part.view(tensor.shape))
 
@@ -113,7 +113,7 @@ class _Launched(Team):
     def _sum_one(self, tensor: "Tensor") -> None:
         import torch
 
-        with torch.cuda.device_of(tensor), _together():
+        with torch.cuda.device_of(tensor), _together():  # type: ignore[no-untyped-call]
             torch.distributed.all_reduce(tensor, group=None if tensor.is_cuda else self.on_cpu)
 
 
