@@ -45,7 +45,7 @@ class TorchThread:
     async def run(self, function: Callable[..., T], *args: Any) -> T:
         """If the caller is cancelled, the job ends at its next `check_interrupt`."""
         cancelled = threading.Event()
-        job = self.submit(self._watched, cancelled, partial(function, *args))
+        job: Future[T] = self.submit(self._watched, cancelled, partial(function, *args))
         done = asyncio.wrap_future(job)
         try:
             await asyncio.wait([done])
