@@ -228,12 +228,16 @@ def test_checkpointing_keeps_few_activations_in_eval_mode(llama):
     assert not any(each.training for each in llama.modules())
 
 
-@pytest.mark.parametrize("way", ["autocast", "weights"])
+@pytest.mark.parametrize("way", ["autocast", "autocast within", "weights"])
 def test_bfloat16_is_about_as_close_to_float32_as_unpacked(tmp_path, way, small_tiles):
     model, rows = save_tiny_model(tmp_path, initializer_range=0.1), branching(lengths=(3, 5))
     outputs, gradient = unpacked(model, rows)
     precision = torch.autocast("cpu", torch.bfloat16) if way == "autocast" else nullcontext()
-    model = model if way == "autocast" else model.bfloat16()
+    if way == "weights":
+        model.bfloat16()
+    if way == "autocast within":
+        for part in (model.model, model.lm_head):
+            part.forward = torch.autocast("cpu", torch.bfloat16)(part.forward)
     with precision:
         plain = error(unpacked(model, rows)[1], gradient)
     with precision:

@@ -45,7 +45,7 @@ class Attention:
         device = query.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
         query, key, value = (
-            each[0].to(dtype or value.dtype).unflatten(0, (key.shape[1], -1))
+            torch.unflatten(each[0].to(dtype or value.dtype), 0, (key.shape[1], -1))
             for each in (query, key, value)
         )
         readers = self._pass.tokens[0]

@@ -34,7 +34,8 @@ def packed_passes(tree: Tree, budget: int) -> Iterator[Pass]:
     waiting = [(root, _NONE) for root in reversed(roots) if tree.size(root) > budget]
     while waiting:
         first, context = waiting.pop()
-        stretch, hanging, large = [], [], [first]
+        stretch: list[int] = []
+        hanging, large = [], [first]
         while len(large) == 1 and len(stretch) < budget:
             stretch.append(large[0])
             children = list(tree.children(large[0]))
@@ -73,7 +74,7 @@ def padded_passes(tree: Tree, budget: int) -> Iterator[Pass]:
     """
     leaves = np.flatnonzero(tree.ends == np.arange(len(tree.ends)) + 1)
     paths, path, first = [], _NONE, 0
-    for leaf in leaves:
+    for leaf in leaves.tolist():
         path = np.concatenate([path[: tree.positions[first]], np.arange(first, leaf + 1)])
         paths.append(path)
         first = leaf + 1

@@ -19,10 +19,10 @@ def try_packing(model: Any) -> LastLayer:
     """Raises if the model cannot be packed. Either way it is left as it was."""
     if not _may_pack(model):
         raise NotImplementedError("layers that are not attention over fixed positions")
-    last = _last_layer(model)
+    last, dtype = _probe(model)
     packed, expected = (Walk(model, _ROWS, _BUDGET, way).run(_logits) for way in (last, None))
-    is_exact = model.dtype.itemsize >= 4 and not torch.is_autocast_enabled(model.device.type)
-    if not (packed - expected).norm() <= (1e-3 if is_exact else 1e-1) * expected.norm():
+    tolerance = 1e-3 if dtype.itemsize >= 4 else 1e-1
+    if not (packed - expected).norm() <= tolerance * expected.norm():
         raise NotImplementedError("logits that differ from the model's own")
     return last
 
@@ -31,11 +31,13 @@ def _logits(logits: Tensor, hidden: Tensor, at: Tensor, index: Tensor) -> Tensor
     return logits[at].float()
 
 
-def _last_layer(model: Any) -> LastLayer:
-    check, called = _Shapes(model.config.get_text_config()), []
+def _probe(model: Any) -> tuple[LastLayer, torch.dtype]:
+    """Also gives the format that the model computes in, which autocast hides from its weights."""
+    check, called, dtypes = _Shapes(model.config.get_text_config()), [], []
 
     def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, **asked: Any) -> Tensor:
         called.append(layer)
+        dtypes.append(value.dtype)
         return check(query, key, value, **asked)[..., : value.shape[-1]]
 
     with torch.no_grad(), attending(model, IMPLEMENTATION):
@@ -45,4 +47,4 @@ def _last_layer(model: Any) -> LastLayer:
     around = [layer for layer in layers_of(model) if called[-1] in layer.modules()]
     mlp = getattr(around[-1], "mlp", None) if around else None
     # A mixture of experts may take or give more than the hidden states.
-    return LastLayer(called[-1], mlp if hasattr(mlp, "down_proj") else None)
+    return LastLayer(called[-1], mlp if hasattr(mlp, "down_proj") else None), dtypes[-1]
