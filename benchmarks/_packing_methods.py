@@ -24,7 +24,7 @@ def clipped_loss(logprobs, advantages, batch):
 
 def logprobs_of(logits, at, tokens):
     """The trainer's own, for the plain methods too, so that only the layout differs."""
-    from manyturn.training.logprobs import token_scores
+    from manyturn.training.learning.logprobs import token_scores
 
     return token_scores(logits, at, tokens, 1.0, with_entropy=False)[0]
 

@@ -131,8 +131,8 @@ async def atrain(
     dotted key. Calling it again resumes. Under a launcher every process gets the same run, which
     is whole once the first process has returned.
     """
-    from manyturn.training.heldout import RESULT
     from manyturn.training.recipe_file import load_recipe
+    from manyturn.training.watching.heldout import RESULT
 
     checked = load_recipe(recipe, settings, trust=trust)
     run = await run_recipe(checked, Path(out), trust=trust, sandbox=sandbox, progress=progress)

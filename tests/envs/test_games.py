@@ -227,7 +227,11 @@ async def test_a_model_plays_the_other_side_and_only_moves_cross_the_table():
 async def test_the_other_side_s_nonsense_is_counted_and_costs_the_assistant_nothing():
     episode = await play(BARGAIN, "Monday, pizza", "Monday, curry", user=FakeModel("Hello!"))
     assert episode.score.value == 1
-    assert episode.score.metrics == {"invalid_move_rate": 0, "deal_rate": 1, "opponent_fault_rate": 1}
+    assert episode.score.metrics == {
+        "invalid_move_rate": 0,
+        "deal_rate": 1,
+        "opponent_fault_rate": 1,
+    }
 
 
 async def test_a_failure_of_the_other_side_s_server_leaves_the_episode_unscored():

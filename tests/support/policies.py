@@ -5,9 +5,9 @@ from contextlib import contextmanager
 import msgspec
 import torch
 
-from manyturn.training.policy import Policy
+from manyturn.training.model.policy import Policy
 from manyturn.training.recipe import Recipe
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 
 
 def recipe_for(model, **settings):

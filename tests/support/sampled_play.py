@@ -10,10 +10,10 @@ import manyturn as mt
 from manyturn.core.calls import Tokens
 from manyturn.core.hashing import derive_seed
 from manyturn.runs.plan import NamedModel
-from manyturn.training.cast import load_cast
+from manyturn.training.playing.cast import load_cast
+from manyturn.training.playing.rollouts import Rollouts
 from manyturn.training.recipe import Recipe
-from manyturn.training.rollouts import Rollouts
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 
 
 def any_number(messages, rng):

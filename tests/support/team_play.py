@@ -11,7 +11,7 @@ import accelerate  # noqa: F401  Imported once, before the fork.
 import torch
 
 from manyturn.core.errors import FatalError
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 
 
 def play(rank):
@@ -25,7 +25,7 @@ def play(rank):
         tensors.append((torch.arange(12.0) * (rank + 1)).view(3, 4).T)
         tensors[0].requires_grad_()
         with (
-            patch("manyturn.training.team.BUCKET_BYTES", 24),
+            patch("manyturn.training.scaling.team.BUCKET_BYTES", 24),
             patch("torch.distributed.all_reduce", wraps=torch.distributed.all_reduce) as sent,
             ThreadPoolExecutor(1) as thread,
         ):

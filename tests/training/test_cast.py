@@ -3,7 +3,7 @@ import json
 import pytest
 
 import manyturn as mt
-from manyturn.training.curriculum import stage_after
+from manyturn.training.playing.curriculum import stage_after
 from manyturn.training.recipe import HeldOut, Recipe, Stage
 from support.fakes import sum_tasks, write_tasks
 from support.needs import ROOT

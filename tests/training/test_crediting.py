@@ -6,7 +6,7 @@ from manyturn import InputError
 from manyturn.core.episodes import Ending, Step
 from manyturn.core.messages import Message
 from manyturn.core.tasks import ScriptTurn, Task
-from manyturn.training.crediting import Credit, hidden_from_policy
+from manyturn.training.learning.crediting import Credit, hidden_from_policy
 from support.learning import call_of, recipe_of, sample_of
 
 

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from manyturn.core.episodes import Ending
 from manyturn.core.tasks import Task
-from manyturn.training.crediting import Credit
-from manyturn.training.critic import ValueHead
-from manyturn.training.learner import Learner
-from manyturn.training.team import Team
+from manyturn.training.learning.crediting import Credit
+from manyturn.training.learning.critic import ValueHead
+from manyturn.training.learning.learner import Learner
+from manyturn.training.scaling.team import Team
 from support.learning import BarePolicy, call_of, flat, recipe_of, sample_of
 from support.tiny_models import tiny_tokenizer
 

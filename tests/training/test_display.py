@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from manyturn.training import display as module
-from manyturn.training.display import Display, sparkline
+from manyturn.training.watching import display as module
+from manyturn.training.watching.display import Display, sparkline
 
 STEP = {"score": 0.5, "reward": 0.25, "grad_norm": 2.0, "sampling_s": 40.0, "update_s": 20.0}
 

@@ -2,10 +2,10 @@ import pytest
 from msgspec.structs import replace
 
 import manyturn as mt
-from manyturn.training.alarms import WINDOW, alarms
-from manyturn.training.metrics import sample_figures
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Sample
+from manyturn.training.watching.alarms import WINDOW, alarms
+from manyturn.training.watching.metrics import sample_figures
 
 RECIPE = Recipe(model="m", tasks="t")
 ARM = mt.Arm("a", "step 1", "sharded")

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 import manyturn as mt
-from manyturn.training.filters import Filters
+from manyturn.training.playing.filters import Filters
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Sample
 

@@ -13,10 +13,10 @@ from transformers import AutoModelForCausalLM
 
 from manyturn.core.errors import FatalError, InputError
 from manyturn.models.local import hf
-from manyturn.training.folder import open_folder
-from manyturn.training.learner import Learner
-from manyturn.training.start import fingerprint
-from manyturn.training.team import Team
+from manyturn.training.learning.learner import Learner
+from manyturn.training.model.folder import open_folder
+from manyturn.training.model.start import fingerprint
+from manyturn.training.scaling.team import Team
 from support.needs import ROOT
 from support.policies import loaded, logits_of, nudge, recipe_for
 from support.tiny_models import save_tiny_model

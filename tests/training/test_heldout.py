@@ -8,8 +8,8 @@ from manyturn.core import registry
 from manyturn.envs.toolset import Toolset
 from manyturn.runs.plan import NamedModel
 from manyturn.runs.taskset import load_tasks
-from manyturn.training.heldout import HeldOutRuns
 from manyturn.training.recipe import HeldOut, Recipe
+from manyturn.training.watching.heldout import HeldOutRuns
 from support.fakes import FakeModel, forgets, remembers, sum_tasks
 
 

@@ -9,9 +9,9 @@ import manyturn as mt
 from manyturn.core.errors import InputError
 from manyturn.core.tasks import ScriptTurn
 from manyturn.envs.toolset import Toolset
-from manyturn.training.policy import Policy
+from manyturn.training.model.policy import Policy
 from manyturn.training.recipe import Recipe
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 from support.fakes import FakeModel
 from support.rewarding import NINE, paid, played, rewards_of
 from support.tiny_models import save_tiny_model

@@ -18,12 +18,12 @@ from manyturn.core.calls import Options
 from manyturn.core.episodes import Ending
 from manyturn.core.messages import Message
 from manyturn.models.local.chat import Chat
-from manyturn.training.batch import minibatches, policy_batch
-from manyturn.training.crediting import Credit
-from manyturn.training.learner import Learner, scheduled
-from manyturn.training.policy import Policy
+from manyturn.training.learning.batch import minibatches, policy_batch
+from manyturn.training.learning.crediting import Credit
+from manyturn.training.learning.learner import Learner, scheduled
+from manyturn.training.model.policy import Policy
 from manyturn.training.samples import by_group, trained
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 from support.learning import BarePolicy, call_of, flat, random_samples, recipe_of, sample_of
 from support.tiny_models import END, distribution, tiny_tokenizer
 

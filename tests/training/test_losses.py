@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from manyturn import InputError
-from manyturn.training import logprobs
-from manyturn.training.losses import Loss, clip, k3, ratios, refuel
+from manyturn.training.learning import logprobs
+from manyturn.training.learning.losses import Loss, clip, k3, ratios, refuel
 from support.learning import call_of, recipe_of, sample_of
 
 PAIRS = {"loss": "refuel", "sampling": "pairs", "credit": "rloo"}

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from manyturn import FatalError, InputError
-from manyturn.training import trackers
-from manyturn.training.metrics import Metrics, check_trackers
 from manyturn.training.recipe import Recipe
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
+from manyturn.training.watching import trackers
+from manyturn.training.watching.metrics import Metrics, check_trackers
 from support.needs import ROOT
 
 

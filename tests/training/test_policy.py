@@ -17,9 +17,9 @@ from manyturn.core.messages import Message
 from manyturn.models.local import hf, loading
 from manyturn.models.local.packed import PackedModel
 from manyturn.models.local.sampling import Distribution
+from manyturn.training.model.policy import Policy
 from manyturn.training.packing import Row
-from manyturn.training.policy import Policy
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 from support.policies import loaded, logits_of, nudge, recipe_for
 from support.tiny_models import BOS, END, TEMPLATE, generate, save_tiny_model
 

@@ -14,8 +14,8 @@ from manyturn.core.messages import Message
 from manyturn.models import close_model, load_model
 from manyturn.models.local.chat import Chat
 from manyturn.training.recipe import Recipe, Server
-from manyturn.training.server import Vllm
-from manyturn.training.server_model import ServerModel
+from manyturn.training.scaling.server import Vllm
+from manyturn.training.scaling.server_model import ServerModel
 from manyturn.training.supply import check_server
 from support.servers import closed_port
 from support.tiny_models import BOS, END, EOS, TEMPLATE, distribution, tiny_tokenizer

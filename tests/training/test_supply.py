@@ -8,12 +8,12 @@ import pytest
 from manyturn.core.calls import Options
 from manyturn.core.errors import FatalError
 from manyturn.core.messages import Message
-from manyturn.training.learner import Learner
-from manyturn.training.policy import Policy
+from manyturn.training.learning.learner import Learner
+from manyturn.training.model.policy import Policy
 from manyturn.training.recipe import Lora, Recipe, Server
 from manyturn.training.recipe_file import load_recipe
+from manyturn.training.scaling.team import Team
 from manyturn.training.supply import make_supply
-from manyturn.training.team import Team
 from manyturn.training.trainer import train
 from support.servers import failure
 from support.tiny_jobs import figures_in, tiny_recipe

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 from support.needs import ROOT, need
 from support.servers import closed_port
 
@@ -51,7 +51,7 @@ def test_waiting_ends_with_a_death_and_not_with_time(seen):
 def test_alone_nothing_heavy_is_imported():
     program = (
         "import sys, manyturn.training.supply\n"
-        "from manyturn.training.team import Team\n"
+        "from manyturn.training.scaling.team import Team\n"
         "with Team.joined() as team:\n"
         "    team.sum([]), team.wait()\n"
         "    print(team.gather(team.share('ab')), {'torch', 'accelerate'} & {*sys.modules})"

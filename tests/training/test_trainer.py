@@ -73,7 +73,9 @@ def test_every_built_in_recipe_takes_a_real_optimiser_step(name, job, tiny, tmp_
     assert trained == ({"policy", "helper"} if name in ("state", "summary") else {"policy"})
 
 
-@pytest.mark.parametrize("settings", [{}, {"lora.rank": 8, "kl": 0.001}], ids=["full", "lora"])
+@pytest.mark.parametrize(
+    "settings", [{}, {"lora.rank": 16, "lora.alpha": 128, "kl": 0.001}], ids=["full", "lora"]
+)
 def test_training_raises_the_held_out_score(settings, job, tmp_path):
     settings = job | settings | {"steps": 14, "held_out.limit": 4, "held_out.temperature": 1}
     settings |= {"protocols": "full", "tasks_per_step": 4, "held_out.repeats": 8}

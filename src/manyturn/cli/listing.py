@@ -46,10 +46,10 @@ def _evaluation_parts() -> _Catalogues:
 def _training_parts() -> _Catalogues:
     from manyturn.credit.library import ESTIMATORS
     from manyturn.training import recipe_file
-    from manyturn.training.filters import FILTERS
-    from manyturn.training.losses import LOSSES
+    from manyturn.training.learning.losses import LOSSES
+    from manyturn.training.playing.filters import FILTERS
+    from manyturn.training.playing.sampling import SAMPLERS
     from manyturn.training.rewards import REWARDS
-    from manyturn.training.sampling import SAMPLERS
 
     registries = (SAMPLERS, REWARDS, FILTERS, ESTIMATORS, LOSSES)
     parts = {registry.kind: registry.catalogue() for registry in registries}

@@ -82,7 +82,7 @@ def writing(
         if private and not path.exists():
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         with (
-            _sole_writer(path),
+            sole_writer(path),
             contextlib.closing(_connect(path.resolve().as_uri())) as connection,
         ):
             # SQLite takes a file of one byte for an empty database.
@@ -166,7 +166,7 @@ def _not_a_run(path: Path) -> InputError:
 
 
 @contextlib.contextmanager
-def _sole_writer(path: Path) -> Iterator[None]:
+def sole_writer(path: Path) -> Iterator[None]:
     """Hold a lock that dies with the process. SQLite's own locks do that on every system."""
     lock_path = Path(f"{path.resolve()}-lock")
     with contextlib.closing(sqlite3.connect(lock_path, timeout=0)) as lock:

@@ -81,7 +81,6 @@ class Server(_Table, frozen=True):
     """A vLLM server that samples in place of the local engine."""
 
     url: str
-    model: str | None = None
     key_env: str | None = None
     staleness: Annotated[int, Meta(ge=0, le=16)] = 1
     max_importance: Annotated[float, Meta(ge=1, le=1e9)] = 2.0

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from manyturn.core.errors import FatalError, InputError
+from manyturn.training.model.start import starting_model
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Figures, Sample
-from manyturn.training.start import starting_model
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 
 if TYPE_CHECKING:
-    from manyturn.training.policy import Policy
-    from manyturn.training.rollouts import Rollouts
+    from manyturn.training.model.policy import Policy
+    from manyturn.training.playing.rollouts import Rollouts
 
 
 class Supply(Protocol):
@@ -31,7 +31,7 @@ def make_supply(
 ) -> Supply:
     if recipe.server is None:
         return _LocalSupply(policy, rollouts, team)
-    from manyturn.training.server_supply import ServerSupply
+    from manyturn.training.scaling.server_supply import ServerSupply
 
     return ServerSupply(recipe.server, recipe.steps, policy, rollouts, team, folder)
 
@@ -40,7 +40,7 @@ async def check_server(recipe: Recipe) -> None:
     """Raise an `InputError` if the recipe names a server that cannot be given adapters."""
     if recipe.server is None:
         return
-    from manyturn.training.server import Vllm
+    from manyturn.training.scaling.server import Vllm
 
     if starting_model(recipe).source.base:
         raise InputError(

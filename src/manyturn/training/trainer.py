@@ -6,26 +6,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from manyturn.training.cast import Cast, load_cast
-from manyturn.training.crediting import Credit
-from manyturn.training.curriculum import stage_after
-from manyturn.training.display import Display
-from manyturn.training.filters import Filters
-from manyturn.training.folder import Folder, open_folder
-from manyturn.training.heldout import HeldOutRuns
-from manyturn.training.losses import Loss
-from manyturn.training.metrics import Metrics, sample_figures
-from manyturn.training.policy import Policy
+from manyturn.training.learning.crediting import Credit
+from manyturn.training.learning.losses import Loss
+from manyturn.training.model.folder import Folder, open_folder
+from manyturn.training.model.policy import Policy
+from manyturn.training.playing.cast import Cast, load_cast
+from manyturn.training.playing.curriculum import stage_after
+from manyturn.training.playing.filters import Filters
+from manyturn.training.playing.rollouts import Rollouts
 from manyturn.training.recipe import Recipe
 from manyturn.training.rewards import Rewards
-from manyturn.training.rollouts import Rollouts
 from manyturn.training.samples import Figures
-from manyturn.training.supply import Supply, make_supply
-from manyturn.training.team import Team
-from manyturn.training.trackers import check_trackers
+from manyturn.training.scaling.team import Team
+from manyturn.training.supply import Supply, check_server, make_supply
+from manyturn.training.watching.display import Display
+from manyturn.training.watching.heldout import HeldOutRuns
+from manyturn.training.watching.metrics import Metrics, sample_figures
+from manyturn.training.watching.trackers import check_trackers
 
 if TYPE_CHECKING:
-    from manyturn.training.learner import Learner
+    from manyturn.training.learning.learner import Learner
 
 
 async def train(
@@ -40,6 +40,8 @@ async def train(
         parts.credit.check(task for tasks in cast.stages for task in tasks.by_version.values())
         Loss(recipe)
         check_trackers(recipe)
+        if team.leads:
+            await check_server(recipe)
         policy = stack.enter_context(Policy(recipe, team))
         folder = stack.enter_context(open_folder(out, recipe, team))
         display = Display(recipe.steps, visible=progress and team.leads)
@@ -73,7 +75,7 @@ class _Job:
     async def run(self) -> None:
         recipe, policy = self.recipe, self.policy
         await policy.run(policy.load)
-        from manyturn.training.learner import Learner  # It imports torch.
+        from manyturn.training.learning.learner import Learner  # It imports torch.
 
         learner = Learner(recipe, policy, self.team, with_critic=self.parts.credit.needs_values)
         history = await policy.run(self.folder.restore, learner)
@@ -116,7 +118,8 @@ class _Job:
         rollouts.keep(samples)
         learned = await self.policy.run(learner.update, samples, step)
         return {
-            **{"step": step, "stage": stage},
+            "step": step,
+            "stage": stage,
             **sample_figures(self.recipe, samples),
             **supply.figures(),
             **credited,

@@ -26,7 +26,7 @@ class PackedModel:
     def __init__(self, model: Any) -> None:
         self._model = model
         model.set_attn_implementation(_ATTENTION)
-        shapes = _Shapes(model.config.get_text_config())
+        shapes = Shapes(model.config.get_text_config())
         self._run([0], [0], [0], shapes)
         ((query_heads, heads, head_size),) = set(shapes.seen)
         like = torch.empty(0, dtype=model.dtype, device=model.device)
@@ -36,7 +36,7 @@ class PackedModel:
     @classmethod
     def adopt(cls, model: Any) -> Self | None:
         """Take the model over if packing gives its own logits; else leave it as it was."""
-        if not _may_pack(model):
+        if not may_pack(model):
             return None
         original = model.config._attn_implementation
         ids = list(range(3, 15))
@@ -76,7 +76,7 @@ class PackedModel:
         return logits[0, : len(keep)].float().cpu()
 
 
-def _may_pack(model: Any) -> bool:
+def may_pack(model: Any) -> bool:
     """Rule out what a short trial would not reveal."""
     config = model.config.get_text_config()
     layers = set(getattr(config, "layer_types", None) or ())
@@ -91,7 +91,7 @@ def _may_pack(model: Any) -> bool:
     )
 
 
-class _Shapes:
+class Shapes:
     """Stands in for attention once, to learn what each layer stores and asks for."""
 
     def __init__(self, config: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from manyturn.models.local.packed import _may_pack, _Shapes
+from manyturn.models.local.packed import Shapes, may_pack
 from manyturn.training.packing.attention import IMPLEMENTATION
 from manyturn.training.packing.patches import attending, layers_of
 from manyturn.training.packing.rows import Row
@@ -17,7 +17,7 @@ _ROWS, _BUDGET = [Row((3, 4, 5, 6, 7, 8, 9), 2), Row((3, 4, 5, 10, 11, 12, 13), 
 
 def try_packing(model: Any) -> LastLayer:
     """Raises if the model cannot be packed. Either way it is left as it was."""
-    if not _may_pack(model):
+    if not may_pack(model):
         raise NotImplementedError("layers that are not attention over fixed positions")
     last, dtype = _probe(model)
     packed, expected = (Walk(model, _ROWS, _BUDGET, way).run(_logits) for way in (last, None))
@@ -33,7 +33,7 @@ def _logits(logits: Tensor, hidden: Tensor, at: Tensor, index: Tensor) -> Tensor
 
 def _probe(model: Any) -> tuple[LastLayer, torch.dtype]:
     """Also gives the format that the model computes in, which autocast hides from its weights."""
-    check, called, dtypes = _Shapes(model.config.get_text_config()), [], []
+    check, called, dtypes = Shapes(model.config.get_text_config()), [], []
 
     def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, **asked: Any) -> Tensor:
         called.append(layer)

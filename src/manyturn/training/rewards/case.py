@@ -14,7 +14,7 @@ from manyturn.core.tasks import Task
 from manyturn.envs.catalogue import PROTOCOLS
 
 if TYPE_CHECKING:
-    from manyturn.training.policy import Policy
+    from manyturn.training.model.policy import Policy
 
 # Other protocols that take a scorer give no score on the way, or only a placeholder.
 _GRADE_EACH_REPLY = ("retry", "in-place", "attempts")

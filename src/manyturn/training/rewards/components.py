@@ -14,7 +14,7 @@ from manyturn.training.rewards import attempts, basic, information, judging
 from manyturn.training.rewards.case import Case
 
 if TYPE_CHECKING:
-    from manyturn.training.cast import Cast
+    from manyturn.training.playing.cast import Cast
 
 _PUBLIC = ("episode", "task", "messages")
 _BUILT_IN = (

@@ -19,8 +19,8 @@ from manyturn.training.rewards.components import Component
 from manyturn.training.samples import Sample
 
 if TYPE_CHECKING:
-    from manyturn.training.cast import Cast
-    from manyturn.training.policy import Policy
+    from manyturn.training.model.policy import Policy
+    from manyturn.training.playing.cast import Cast
 
 log = logging.getLogger("manyturn")
 

@@ -20,7 +20,7 @@ from manyturn.training.packing import Row
 from manyturn.training.rewards.case import Case
 
 if TYPE_CHECKING:
-    from manyturn.training.policy import Policy
+    from manyturn.training.model.policy import Policy
 
 Words: TypeAlias = Annotated[str, Meta(min_length=1)]
 

@@ -5,7 +5,7 @@ from math import fsum
 from statistics import fmean, stdev
 
 from manyturn.core.episodes import Episode
-from manyturn.training.filters import tie
+from manyturn.training.playing.filters import tie
 from manyturn.training.recipe import Recipe
 from manyturn.training.rewards import reward_figures
 from manyturn.training.samples import Figures, Sample, by_group, sampled

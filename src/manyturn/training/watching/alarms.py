@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from manyturn.training.figures import has_trained
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Figures
+from manyturn.training.watching.figures import has_trained
 
 WINDOW = 5
 """The steps over which a figure is averaged."""

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from manyturn.core.errors import FatalError
 from manyturn.core.hashing import digest
-from manyturn.training.server import Vllm
+from manyturn.training.scaling.server import Vllm
 
 if TYPE_CHECKING:
-    from manyturn.training.policy import Policy
+    from manyturn.training.model.policy import Policy
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,10 +14,10 @@ from manyturn.core.tasks import Task
 from manyturn.core.usercode import describe_user_error
 from manyturn.runs.plan import PlannedArm
 from manyturn.runs.player import Job, Player
-from manyturn.training.filters import dropped
+from manyturn.training.playing.filters import dropped
+from manyturn.training.playing.sampling import Point
+from manyturn.training.playing.sides import KeptSteps
 from manyturn.training.samples import Sample
-from manyturn.training.sampling import Point
-from manyturn.training.sides import KeptSteps
 
 T = TypeVar("T")
 Rewarded: TypeAlias = Callable[[Sample], Awaitable[Sample]]

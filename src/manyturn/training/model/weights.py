@@ -14,9 +14,9 @@ from manyturn.models.local import loading
 from manyturn.models.local.packed import PackedModel
 from manyturn.models.local.source import Source
 from manyturn.models.local.worker import Loaded, Settings
-from manyturn.training.lora import adapted_layers, add_adapter, merge
+from manyturn.training.model.lora import adapted_layers, add_adapter, merge
+from manyturn.training.model.start import lineage
 from manyturn.training.recipe import Recipe
-from manyturn.training.start import lineage
 
 _SUM_OF = 1024
 

@@ -15,8 +15,8 @@ from rich.text import Text
 
 from manyturn.analysis.phrases import points
 from manyturn.core.text import printable
-from manyturn.training.figures import has_trained
 from manyturn.training.samples import Figures
+from manyturn.training.watching.figures import has_trained
 
 _WIDTH = 32
 _BLOCKS, _ASCII_BLOCKS = "▁▂▃▄▅▆▇█", "_.-~=+*#"

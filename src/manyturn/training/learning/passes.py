@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from manyturn.training.batch import Batch
-from manyturn.training.logprobs import token_scores
+from manyturn.training.learning.batch import Batch
+from manyturn.training.learning.logprobs import token_scores
 from manyturn.training.packing import Head, Packer, Row
 from manyturn.training.recipe import Recipe
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 
 if TYPE_CHECKING:
-    from manyturn.training.policy import Policy
+    from manyturn.training.model.policy import Policy
 
 # The columns of the model's outputs. PLAIN is the log-probability at temperature 1.
 LOGPROB, PLAIN, ENTROPY, VALUE = COLUMNS = range(4)

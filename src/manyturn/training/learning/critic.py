@@ -10,15 +10,15 @@ from torch import Tensor, nn
 
 from manyturn.core.calls import Tokens
 from manyturn.core.hashing import derive_seed
-from manyturn.training.batch import Batch, Column, per_call
-from manyturn.training.crediting import Credit, hidden_from_policy
+from manyturn.training.learning.batch import Batch, Column, per_call
+from manyturn.training.learning.crediting import Credit, hidden_from_policy
+from manyturn.training.learning.passes import VALUE, Passes
 from manyturn.training.packing import Row
-from manyturn.training.passes import VALUE, Passes
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import PerTurn, Sample, sampled
 
 if TYPE_CHECKING:
-    from manyturn.training.policy import Policy
+    from manyturn.training.model.policy import Policy
 
 _WIDTH = 128
 _MAX_ANSWER_TOKENS = 512

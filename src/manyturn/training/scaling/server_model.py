@@ -15,7 +15,7 @@ from manyturn.models.http.wire import as_delta, given
 from manyturn.models.local.chat import Chat
 from manyturn.models.local.generation import DEFAULT_MAX_TOKENS
 from manyturn.models.local.text import THINK_TAGS, ReplyText
-from manyturn.training.server import Choice, Vllm
+from manyturn.training.scaling.server import Choice, Vllm
 
 # vLLM fills what a request leaves out from the model's generation_config.json.
 _NEUTRAL = {

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from manyturn.core.errors import InputError, describe
-from manyturn.training.durable import PARTIAL, replacing
+from manyturn.training.model.durable import PARTIAL, replacing
 from manyturn.training.samples import Figures
 
 FORMAT_VERSION = 1

@@ -19,13 +19,13 @@ from manyturn.runs.progress import Progress
 from manyturn.runs.reader import read_arms
 from manyturn.runs.runner import run_plan
 from manyturn.runs.store import open_store
+from manyturn.training.model.start import model_part
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Figures
-from manyturn.training.start import model_part
 
 if TYPE_CHECKING:
-    from manyturn.training.cast import Cast
-    from manyturn.training.folder import Folder
+    from manyturn.training.model.folder import Folder
+    from manyturn.training.playing.cast import Cast
 
 log = logging.getLogger("manyturn")
 

@@ -22,10 +22,10 @@ from manyturn.runs.plan import (
     sampling,
 )
 from manyturn.runs.taskset import TaskSet, load_tasks
-from manyturn.training.curriculum import stages_of
+from manyturn.training.playing.curriculum import stages_of
+from manyturn.training.playing.sampling import check_sampling
+from manyturn.training.playing.splits import split_off_fifth, training_split, with_split, without
 from manyturn.training.recipe import Recipe
-from manyturn.training.sampling import check_sampling
-from manyturn.training.splits import split_off_fifth, training_split, with_split, without
 
 log = logging.getLogger("manyturn")
 

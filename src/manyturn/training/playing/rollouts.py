@@ -21,16 +21,16 @@ from manyturn.runs.budget import Budget
 from manyturn.runs.plan import NamedModel, Plan
 from manyturn.runs.player import Player
 from manyturn.runs.store import Origin, open_store
-from manyturn.training.cast import Cast
-from manyturn.training.curriculum import stages_of
-from manyturn.training.draws import Deck
-from manyturn.training.filters import Filters, dropped, tie
-from manyturn.training.group import Group, Rewarded, Table, together
+from manyturn.training.playing.cast import Cast
+from manyturn.training.playing.curriculum import stages_of
+from manyturn.training.playing.draws import Deck
+from manyturn.training.playing.filters import Filters, dropped, tie
+from manyturn.training.playing.group import Group, Rewarded, Table, together
+from manyturn.training.playing.sampling import SAMPLERS
+from manyturn.training.playing.sides import Trainee
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Sample, by_group, trained
-from manyturn.training.sampling import SAMPLERS
-from manyturn.training.sides import Trainee
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 
 log = logging.getLogger("manyturn")
 

@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 
 from manyturn.core.errors import InputError
-from manyturn.training.batch import Batch, minibatches, policy_batch
-from manyturn.training.crediting import Credit
-from manyturn.training.critic import Critic
-from manyturn.training.losses import Loss
-from manyturn.training.objective import Objective, rows_with_ratios
-from manyturn.training.passes import LOGPROB, Passes
+from manyturn.training.learning.batch import Batch, minibatches, policy_batch
+from manyturn.training.learning.crediting import Credit
+from manyturn.training.learning.critic import Critic
+from manyturn.training.learning.losses import Loss
+from manyturn.training.learning.objective import Objective, rows_with_ratios
+from manyturn.training.learning.passes import LOGPROB, Passes
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Figures, PerTurn, Sample, sampled
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 
 if TYPE_CHECKING:
-    from manyturn.training.policy import Policy
+    from manyturn.training.model.policy import Policy
 
 log = logging.getLogger("manyturn")
 

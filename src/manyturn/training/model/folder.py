@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec.structs import replace
 
 from manyturn.core.errors import InputError, ManyturnError, describe
-from manyturn.runs.database import _sole_writer, explained
-from manyturn.training.checkpoints import Checkpoints
-from manyturn.training.durable import PARTIAL, sync, writing_to
+from manyturn.runs.database import explained, sole_writer
+from manyturn.training.model.checkpoints import Checkpoints
+from manyturn.training.model.durable import PARTIAL, sync, writing_to
+from manyturn.training.model.record import Record, read_record
+from manyturn.training.model.start import fingerprint, lineage, starting_model
 from manyturn.training.recipe import Recipe
-from manyturn.training.record import Record, read_record
 from manyturn.training.samples import Figures
-from manyturn.training.start import fingerprint, lineage, starting_model
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 
 if TYPE_CHECKING:
-    from manyturn.training.learner import Learner
-    from manyturn.training.policy import Policy
+    from manyturn.training.learning.learner import Learner
+    from manyturn.training.model.policy import Policy
 
 T = TypeVar("T")
 
@@ -114,7 +114,7 @@ def _claim(out: Path, recipe: Recipe, stack: ExitStack) -> tuple[Record, int]:
         _check_is_ours(out)
         out.mkdir(parents=True, exist_ok=True)
         try:
-            stack.enter_context(_sole_writer(out / RECORD))
+            stack.enter_context(sole_writer(out / RECORD))
         except InputError as error:
             raise InputError(
                 f"Another manyturn is training in {out}. Wait for it, or use another folder."

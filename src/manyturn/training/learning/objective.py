@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from manyturn.training.batch import Batch, renumbered
-from manyturn.training.losses import Loss, Outcome, k3
-from manyturn.training.passes import COLUMNS, ENTROPY, LOGPROB, PLAIN, VALUE, Passes
+from manyturn.training.learning.batch import Batch, renumbered
+from manyturn.training.learning.losses import Loss, Outcome, k3
+from manyturn.training.learning.passes import COLUMNS, ENTROPY, LOGPROB, PLAIN, VALUE, Passes
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Figures
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 
 
 class Objective:

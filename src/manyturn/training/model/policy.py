@@ -14,17 +14,17 @@ from manyturn.models.local.memory import give_memory_back
 from manyturn.models.local.torch_thread import TorchThread
 from manyturn.models.local.worker import Worker
 from manyturn.runs.plan import NamedModel
+from manyturn.training.model.start import fingerprint, starting_model
 from manyturn.training.recipe import Recipe
-from manyturn.training.start import fingerprint, starting_model
-from manyturn.training.team import Team
+from manyturn.training.scaling.team import Team
 
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
     from manyturn.models.local.chat import Chat
+    from manyturn.training.model.weights import Weights
     from manyturn.training.packing import Packer, Row
-    from manyturn.training.weights import Weights
 
 T = TypeVar("T")
 
@@ -67,7 +67,7 @@ class Policy:
         device = self._team.device or device if device == "auto" else device
         with self._loading():
             self._thread.download(self.source.fetch_weights)
-            from manyturn.training.weights import Weights
+            from manyturn.training.model.weights import Weights
 
             self.check_interrupt()
             weights = Weights(self._recipe, self.source, self._settings, device)

@@ -9,14 +9,14 @@ from manyturn.core.hashing import digest
 from manyturn.runs.plan import NamedModel
 from manyturn.training.recipe import Server
 from manyturn.training.samples import Figures, Sample
-from manyturn.training.server import Vllm
-from manyturn.training.server_adapters import Adapters
-from manyturn.training.server_model import ServerModel
-from manyturn.training.team import Team
+from manyturn.training.scaling.server import Vllm
+from manyturn.training.scaling.server_adapters import Adapters
+from manyturn.training.scaling.server_model import ServerModel
+from manyturn.training.scaling.team import Team
 
 if TYPE_CHECKING:
-    from manyturn.training.policy import Policy
-    from manyturn.training.rollouts import Rollouts
+    from manyturn.training.model.policy import Policy
+    from manyturn.training.playing.rollouts import Rollouts
 
 _Batch: TypeAlias = tuple[list[Sample], int]
 """A step's samples, and how many steps old their weights are when that step's turn comes."""

@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from manyturn.core.errors import InputError
-from manyturn.training.durable import replacing
+from manyturn.training.model.durable import replacing
+from manyturn.training.model.start import model_part
 from manyturn.training.recipe import Recipe
-from manyturn.training.start import model_part
 
 FORMAT_VERSION = 1
 FREE_KEYS = (

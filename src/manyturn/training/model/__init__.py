@@ -1,0 +1,1 @@
+"""The weights in training, in memory and in their folder."""

@@ -1,0 +1,1 @@
+"""Several processes, and sampling from a server."""
