@@ -137,15 +137,6 @@ def test_two_thousand_conversations_run_at_once(tmp_path):
     assert (arm["episodes"], arm["score"]) == (2000, 1)
 
 
-@pytest.fixture
-def _ctrl_c():
-    """A shell's background job ignores SIGINT, and its children would inherit that."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
-@pytest.mark.usefixtures("_ctrl_c")
 def test_a_killed_torn_and_interrupted_run_ends_with_each_episode_once(tmp_path):
     tasks, out = write_tasks(tmp_path / "t.jsonl", 30), tmp_path / "r.db"
     allowed, stalled = 0, threading.Semaphore(0)
@@ -194,7 +185,8 @@ def test_a_killed_torn_and_interrupted_run_ends_with_each_episode_once(tmp_path)
     episodes = list(mt.open_run(out).episodes())
     assert set(Counter((each.task.id, each.arm.id) for each in episodes).values()) == {1}
     assert [each.score.value for each in episodes] == [1] * 60
-    assert len(server.requests) <= 30 * 4 + 2 * 4 + 1  # Paid twice: those in flight, and the torn.
+    # Paid twice: those in flight at each stop, and the torn commit, which four replies may share.
+    assert len(server.requests) <= 30 * 4 + 2 * 4 + 4
     assert sorted(path.name for path in tmp_path.iterdir()) == ["r.db", "t.jsonl"]
 
 

@@ -256,6 +256,15 @@ async def test_a_pair_parts_at_one_turn_and_trains_only_that(step):
     assert {one.only_turn for _, one, _ in groups} == {0, 1, 2}
 
 
+async def test_one_turn_compares_last_replies_to_one_history(step):
+    trunk, *forks = await step(sampling="one-turn:size=3", tasks_per_step=1)
+    assert not trunk.in_baseline and [each.only_turn for each in forks] == [2, 2, 2]
+    assert {tuple(replies(each.episode)[:2]) for each in forks} == {
+        tuple(replies(trunk.episode)[:2])
+    }
+    assert len({replies(each.episode)[2] for each in forks}) == 3
+
+
 async def test_the_users_own_sampler(step, own):
     samples = await step(sampling=f"{own}:last_turn,size=3", tasks_per_step=1)
     assert [each.episode.branch for each in samples] == ["t3.1", "t3.2", "t3.3"]

@@ -62,15 +62,22 @@ async def tree(
     return samples
 
 
-async def pairs(play: Play, fork: Fork, rng: Random) -> list[Sample]:
-    """Continue an episode twice from a random turn, and train only that turn of each."""
+async def one_turn(
+    play: Play, fork: Fork, rng: Random, *, size: _Size = 8, at: Literal["last", "random"] = "last"
+) -> list[Sample]:
+    """Continue an episode `size` times from one turn, and train only that turn of each."""
     (trunk,) = await play(1)
     points = _points(trunk)
     trunk = replace(trunk, left_out=trunk.left_out or "trunk", in_baseline=False)
     if not points:
         return [trunk]
-    point = rng.choice(points)
-    return [trunk, *(replace(each, only_turn=point[1]) for each in await fork([point, point]))]
+    point = points[-1] if at == "last" else rng.choice(points)
+    return [trunk, *(replace(each, only_turn=point[1]) for each in await fork([point] * size))]
+
+
+async def pairs(play: Play, fork: Fork, rng: Random) -> list[Sample]:
+    """Continue an episode twice from a random turn, and train only that turn of each."""
+    return await one_turn(play, fork, rng, size=2, at="random")
 
 
 def _points(sample: Sample) -> list[Point]:
@@ -101,7 +108,9 @@ def _entropy(point: Point) -> float:
 
 
 SAMPLERS: Registry[Awaitable[list[Sample]]] = Registry(
-    "samplers", {"groups": groups, "tree": tree, "pairs": pairs}, given=("play", "fork", "rng")
+    "samplers",
+    {"groups": groups, "tree": tree, "one-turn": one_turn, "pairs": pairs},
+    given=("play", "fork", "rng"),
 )
 
 
@@ -110,7 +119,7 @@ async def check_sampling(recipe: Recipe, plans: Sequence[Plan]) -> None:
     part = SAMPLERS.find(recipe.sampling)
     if "play" not in part.wants or not inspect.iscoroutinefunction(part.factory):
         raise InputError(f"{part.spec} is not a sampler. Write it as `async def NAME(play)`.")
-    if recipe.resample and part.factory is groups and part.options.get("size") == 1:
+    if recipe.resample and part.factory in (groups, one_turn) and part.options.get("size") == 1:
         raise InputError(
             "A group of one always ties, so `resample` would leave out every episode. "
             "Raise the size, or set resample = 0."
