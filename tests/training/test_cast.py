@@ -115,6 +115,13 @@ async def test_held_out_content_is_removed_from_every_stage_whatever_its_id(tmp_
         await cast_of(tmp_path / "held.jsonl", held_out=held)
 
 
+async def test_a_stage_may_put_the_same_tasks_in_an_easier_way():
+    cast = await cast_of("recall:n=2", curriculum=(Stage(protocols=("full",), steps=1),))
+    played = [[arm.protocol.spec for arm in plan.arms] for plan in cast.plans]
+    assert played == [["full"], ["sharded"]]
+    assert cast.held_out_protocols == ["sharded", "full"]
+
+
 async def test_held_out_tasks_of_another_kind_get_their_own_protocol():
     held = HeldOut(tasks="guess-number:n=2")
     cast = await cast_of("recall:n=2", protocols=("snowball",), held_out=held)

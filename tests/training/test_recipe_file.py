@@ -66,7 +66,6 @@ def test_settings_take_the_type_of_their_key(read):
         ("steps = 1\nSteps = 2", "given twice"),
         ('base = "r.toml"', "line 3: base must name a recipe that does not lead back"),
         ('base = "gigp"', "line 3: .* Did you mean 'gigpo'?"),
-        ("[[curriculum]]\nmax_turns = 2", "Stage 1 of the curriculum never ends"),
         ("a = " + "[" * 5000, "not a TOML recipe"),
     ],
     ids=lambda value: value[:24],

@@ -27,6 +27,7 @@ class Stage(_Table, frozen=True):
     """A stage of a curriculum. It ends after `steps`, or once the score reaches `score`."""
 
     tasks: str | None = None
+    protocols: tuple[str, ...] = ()
     max_turns: Positive | None = None
     steps: Positive | None = None
     score: Share | None = None

@@ -149,6 +149,3 @@ def _check_together(recipe: Recipe) -> None:
             "A server gives log-probabilities at temperature 1, and the importance weights need "
             "those it sampled with. Set temperature to 1."
         )
-    for number, stage in enumerate(recipe.curriculum, 1):
-        if stage.steps is None and stage.score is None:
-            raise InputError(f"Stage {number} of the curriculum never ends. Give steps or score.")

@@ -75,19 +75,20 @@ async def load_cast(recipe: Recipe, stack: AsyncExitStack, *, trust: bool = Fals
         usual=_USUAL,
     )
     planned = {}
-    for spec, tasks in by_spec.items():
+    settings = [(stage.tasks or "", stage.protocols) for stage in stages]
+    for spec, protocols in dict.fromkeys(settings):
         with _about(f"The curriculum's tasks {spec}" if spec != recipe.tasks else ""):
-            planned[spec] = plan(tasks, protocols=recipe.protocols)
-    plans = [planned[stage.tasks or ""] for stage in stages]
+            planned[spec, protocols] = plan(by_spec[spec], protocols=protocols)
+    plans = [planned[each] for each in settings]
     await check_sampling(recipe, list(planned.values()))
     for stage, each in zip(stages, plans, strict=True):
         _warn_if_never_asked(each, stage.max_turns)
     with _about("The held-out tasks"):
         measured = _held_out_protocols(recipe, held_out, user, tools)
         plan(held_out, protocols=measured, stage="held out")
-    protocols = list(dict.fromkeys(arm.protocol.spec for each in plans for arm in each.arms))
+    played = list(dict.fromkeys(arm.protocol.spec for each in plans for arm in each.arms))
     sets = [each.tasks for each in plans]
-    return Cast(sets, protocols, held_out, measured, user, tools, resources, plans)
+    return Cast(sets, played, held_out, measured, user, tools, resources, plans)
 
 
 def _load_sets(

@@ -21,6 +21,7 @@ def stages_of(recipe: Recipe) -> list[Stage]:
     return [
         Stage(
             tasks=stage.tasks or recipe.tasks,
+            protocols=stage.protocols or recipe.protocols,
             max_turns=stage.max_turns or recipe.max_turns,
             steps=stage.steps,
             score=stage.score,
