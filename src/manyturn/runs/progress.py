@@ -12,6 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 _LOG_EVERY_S = 10
+_BURST_S = 1
 
 
 class Progress:
@@ -23,6 +24,8 @@ class Progress:
         self._episodes = self._finished = self._errors = self._tokens = 0
         self._turns = self._played = 0
         self._started = self._logged = time.monotonic()
+        self._bursts: list[tuple[float, int]] = []
+        """The first and the last two: when each began, and the turns played by its end."""
 
     @contextlib.contextmanager
     def showing(self, episodes: int, finished: int, turns: int) -> Iterator[None]:
@@ -44,8 +47,14 @@ class Progress:
 
     def add_turn(self) -> None:
         self._played += 1
-        if self._logs and time.monotonic() - self._logged >= _LOG_EVERY_S:
-            self._logged = time.monotonic()
+        now = time.monotonic()
+        if self._bursts and now - self._bursts[-1][0] < _BURST_S:
+            self._bursts[-1] = (self._bursts[-1][0], self._played)
+        else:
+            self._bursts.append((now, self._played))
+            del self._bursts[1:-2]
+        if self._logs and now - self._logged >= _LOG_EVERY_S:
+            self._logged = now
             print(self.line(), file=sys.stderr)
 
     def add_episode(self, turns_unplayed: int, tokens: int, *, failed: bool) -> None:
@@ -55,10 +64,14 @@ class Progress:
         self._tokens = tokens
 
     def line(self) -> str:
-        """The counts so far, and the time left once there is something to estimate it from."""
-        if not self._played:
+        """The counts so far, and the time left once there is something to estimate it from.
+
+        A batch's turns come in a burst. The first includes loading, and the last may not be over.
+        """
+        if len(self._bursts) < 3:
             return self._counts()
-        left_s = self._elapsed_s() * (self._turns - self._played) / self._played
+        (start, before), (end, after), _ = self._bursts
+        left_s = (end - start) * (self._turns - self._played) / (after - before)
         return f"{self._counts()}, about {_clock(left_s)} left"
 
     def _counts(self) -> str:
