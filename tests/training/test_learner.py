@@ -42,7 +42,7 @@ VARIANTS = [
     PAIRS,
     PAIRS | {"kl": 0.3},
     {"kl": 0.3, "entropy": 0.2, "temperature": 0.7},
-    {"loss": "clip:ratio=turn,kl_gradient=k2", "kl": 0.3},
+    PAIRS | {"kl": 0.3, "kl_gradient": "k2"},
     SERVER,
     SERVER | {"loss": "clip:ratio=sequence"},
     SERVER | {"loss": "py:mine.py:loss"},
@@ -136,7 +136,7 @@ def plain_loss(recipe, samples, model, old_model, start):
     if recipe.kl:
         x = one_row_a_call(start, samples, recipe.temperature)[0].detach() - now
         kl = (x.exp() - x - 1).clamp(max=10)
-        if "k2" in recipe.loss:
+        if recipe.kl_gradient == "k2":
             kl = kl.detach() + x**2 / 2 - x.detach() ** 2 / 2
         loss = loss + recipe.kl * kl.mean()
     return loss - recipe.entropy * entropy.mean()

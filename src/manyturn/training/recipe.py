@@ -8,6 +8,7 @@ Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
 Positive: TypeAlias = Annotated[int, Meta(ge=1, le=10**9)]
 Amount: TypeAlias = Annotated[float, Meta(ge=0, le=1e9)]
 Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
+KlGradient: TypeAlias = Literal["k3", "k2"]
 
 
 class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -118,6 +119,7 @@ class Recipe(_Table, frozen=True):
     critic: Critic = Critic()
     loss: str = "clip"
     kl: Amount = 0.0
+    kl_gradient: KlGradient = "k3"
     entropy: Amount = 0.0
 
     optimiser: Optimiser = Optimiser()

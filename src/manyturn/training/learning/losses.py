@@ -12,7 +12,7 @@ from manyturn.core.errors import InputError
 from manyturn.core.registry import Registry
 from manyturn.core.specs import spec_name
 from manyturn.core.usercode import describe_user_error
-from manyturn.training.recipe import Amount, Recipe, Share
+from manyturn.training.recipe import Amount, KlGradient, Recipe, Share
 from manyturn.training.samples import Sample, by_group, trained
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 else:  # The registry reads annotations, to check options.
     Tensor = Any
 
-KlGradient: TypeAlias = Literal["k3", "k2"]
 Outcome: TypeAlias = tuple[Tensor, dict[str, Tensor]]
 """A loss, and figures to log."""
 
@@ -40,12 +39,8 @@ def clip(
     low: Share | None = None,
     high: Amount | None = None,
     dual: Annotated[float, Meta(gt=1)] | None = None,
-    kl_gradient: KlGradient = "k3",
 ) -> Outcome:
-    """The clipped policy gradient, with a ratio for each token, turn or sequence.
-
-    `kl_gradient` is for the recipe's KL penalty, which is added to this loss.
-    """
+    """The clipped policy gradient, with a ratio for each token, turn or sequence."""
     whole = ratio == "sequence"
     if low is None:
         low = 3e-4 if whole else 0.2
@@ -120,7 +115,6 @@ class Loss:
     def __init__(self, recipe: Recipe) -> None:
         self._part = part = LOSSES.find(recipe.loss)
         is_clip, self._takes_pairs = part.factory is clip, part.factory is refuel
-        self.kl_gradient: KlGradient = part.options.get("kl_gradient", "k3")
         self.ignores_ties = is_clip
         """An episode whose advantages are all 0 adds nothing, whatever its ratios."""
         self.couples_ratios = not is_clip or part.options.get("ratio", "token") != "token"

@@ -69,7 +69,7 @@ class Objective:
         figures = dict(figures)
         if recipe.kl:
             reference = self._batch.columns["reference"]
-            figures["kl"] = k3(own[:, LOGPROB], reference, self._loss.kl_gradient).mean()
+            figures["kl"] = k3(own[:, LOGPROB], reference, recipe.kl_gradient).mean()
             total = total + recipe.kl * figures["kl"]
         if recipe.entropy:
             total = total - recipe.entropy * own[:, ENTROPY].mean()
