@@ -5,7 +5,7 @@ import manyturn as mt
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Sample
 from manyturn.training.watching.alarms import WINDOW, alarms
-from manyturn.training.watching.metrics import sample_figures
+from manyturn.training.watching.figures import sample_figures
 
 RECIPE = Recipe(model="m", tasks="t")
 ARM = mt.Arm("a", "step 1", "sharded")
@@ -54,6 +54,12 @@ def test_a_group_is_flat_by_its_reward_totals_and_not_by_its_scores_or_turns():
         1,
         0,
     ]
+
+
+def test_the_episode_that_forks_start_from_does_not_hide_that_they_tie():
+    trunk = sample(1.0, left_out="trunk", in_baseline=False)
+    figures = sample_figures(RECIPE, [trunk, sample(0.0), sample(0.0)])
+    assert (figures["flat_groups"], figures["reward_std"]) == (1, 0)
 
 
 def test_an_unscored_episode_is_counted_and_is_no_zero():

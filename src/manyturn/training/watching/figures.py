@@ -20,7 +20,7 @@ def sample_figures(recipe: Recipe, samples: Sequence[Sample]) -> Figures:
     rewarded = [sample for sample in scored if sample.rewards]
     groups = [
         [fsum(sample.rewards) for sample in group]
-        for group in by_group(rewarded).values()
+        for group in by_group(each for each in rewarded if each.left_out != "trunk").values()
         if len(group) > 1
     ]
     calls = [tokens for episode in episodes for *_, tokens in sampled(episode)]
