@@ -110,9 +110,48 @@ def test_a_killed_job_resumes_to_the_same_weights(job, tmp_path):
     assert torch.equal(weights(killed), weights(whole))
 
 
+def test_a_resumed_job_names_what_was_edited(job, tmp_path, caplog):
+    parts, rubric = tmp_path / "parts.py", tmp_path / "rubric.txt"
+    rubric.write_text("Be brief.", "utf-8")
+    (tmp_path / "judge.py").write_text("def grade(messages):\n    return '7'\n", "utf-8")
+    judge = f"judge:model=[py:{tmp_path / 'judge.py'}:grade],rubric={rubric}"
+    job |= {"credit": f"py:{parts}:last_turn_only", "rewards": ["outcome", judge]}
+
+    def warned(steps):
+        caplog.clear()
+        train("grpo", tmp_path / "out", job | {"steps": steps, "tasks_per_step": 1})
+        return [each.partition("since: ")[2] for each in caplog.messages if "since: " in each]
+
+    assert warned(1) == warned(1) == []
+    rubric.write_text("Be long.", "utf-8")
+    assert warned(1)[0].startswith(f"the reward {judge}. No step is left")
+    parts.write_text(PARTS + "# An edit.\n", "utf-8")
+    (text,) = warned(2)
+    assert text.startswith("the tasks or their scorer; the reward")
+    assert f"the credit rule {job['credit']}. Only later steps" in text
+    assert warned(2) == []
+
+
+def test_holding_out_more_tasks_later_takes_in_none_that_were_trained_on(job, tmp_path, caplog):
+    tasks = [{"id": f"t{n}", "shards": [f"{n}?"], "answer": "x"} for n in range(60)]
+    (tmp_path / "tasks.json").write_text(json.dumps(tasks), "utf-8")
+    job |= {"tasks_per_step": 30, "sampling": "groups:size=2", "max_tokens": 1}
+    train("grpo", out := tmp_path / "out", job)
+    train("grpo", out, job | {"held_out.limit": 200})
+    played, measured = (
+        {each.task.id for each in mt.open_run(out / name).episodes()}
+        for name in ("rollouts.db", "held-out.db")
+    )
+    assert len(measured) > 2 and not played & measured
+    assert "the result leaves them out" in caplog.text
+
+
 @pytest.mark.parametrize(
     "setting",
-    ["credit=grop", "loss=refuel", "rewards=outcom", "sampling=groups:n=2", "context=nope"],
+    [
+        *("credit=grop", "loss=refuel", "rewards=outcom", "sampling=groups:n=2", "context=nope"),
+        *("lora.modules=qproj", "sampling=groups:size=1"),
+    ],
 )
 def test_a_wrong_part_is_refused_before_any_file_is_made(setting, job, cli, tmp_path):
     pairs = [word for key, value in job.items() for word in ("--set", f"{key}={value}")]

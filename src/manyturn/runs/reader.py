@@ -62,6 +62,12 @@ def read_arms(path: Path) -> list[ArmRecord]:
     return [record for record in records.values() if record.summaries or record.not_run]
 
 
+def read_stored_tasks(path: Path) -> list[Task]:
+    """Every task that the run holds, in each of its versions."""
+    with database.reading(path) as sql:
+        return [decode(body, Task) for (body,) in sql.execute("SELECT body FROM tasks")]
+
+
 def read_episodes(path: Path) -> Iterator[Episode]:
     """Every episode that ran, scored or not, task by task."""
     after: tuple[object, ...] = (-1, -1, -1, "")

@@ -10,18 +10,21 @@ from manyturn.training.learning.crediting import Credit
 from manyturn.training.learning.losses import Loss
 from manyturn.training.model.folder import Folder, open_folder
 from manyturn.training.model.policy import Policy
-from manyturn.training.playing.cast import Cast, load_cast
+from manyturn.training.playing.cast import Cast, load_cast, unspoiled
 from manyturn.training.playing.curriculum import stage_after
 from manyturn.training.playing.filters import Filters
 from manyturn.training.playing.rollouts import Rollouts
+from manyturn.training.playing.sampling import check_comparisons
 from manyturn.training.recipe import Recipe
+from manyturn.training.revisions import revisions
 from manyturn.training.rewards import Rewards
 from manyturn.training.samples import Figures
 from manyturn.training.scaling.team import Team
 from manyturn.training.supply import Supply, check_server, make_supply
 from manyturn.training.watching.display import Display
+from manyturn.training.watching.figures import sample_figures
 from manyturn.training.watching.heldout import HeldOutRuns
-from manyturn.training.watching.metrics import Metrics, sample_figures
+from manyturn.training.watching.metrics import Metrics
 from manyturn.training.watching.trackers import check_trackers
 
 if TYPE_CHECKING:
@@ -39,11 +42,16 @@ async def train(
         parts = _Parts(Rewards(recipe, cast), Filters(recipe), Credit(recipe))
         parts.credit.check(task for tasks in cast.stages for task in tasks.by_version.values())
         Loss(recipe)
+        check_comparisons(recipe)
         check_trackers(recipe)
+        policy = stack.enter_context(Policy(recipe, team))
         if team.leads:
             await check_server(recipe)
-        policy = stack.enter_context(Policy(recipe, team))
-        folder = stack.enter_context(open_folder(out, recipe, team))
+        await policy.run(policy.check_modules)
+        named = revisions(recipe, cast, parts.rewards)
+        folder = stack.enter_context(open_folder(out, recipe, team, named))
+        if team.leads and folder.has_learned():
+            cast = unspoiled(cast, folder.rollouts)
         display = Display(recipe.steps, visible=progress and team.leads)
         held_out = HeldOutRuns(recipe, cast, folder, visible=progress)
         if team.leads:

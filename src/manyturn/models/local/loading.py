@@ -107,14 +107,19 @@ def choose_dtype(name: str, device: torch.device, source: Source) -> Any:
 
 
 def _is_large_bfloat16(source: Source) -> bool:
+    model = load_outline(source)
+    return bool(model.dtype == torch.bfloat16 and model.num_parameters() >= LARGE_WEIGHTS)
+
+
+def load_outline(source: Source) -> Any:
+    """The model's modules without their weights. For an adapter, those of the model under it."""
     if source.base:
-        return _is_large_bfloat16(source.base)
+        return load_outline(source.base)
     config = AutoConfig.from_pretrained(
         source.name, revision=source.commit, trust_remote_code=False
     )
     with torch.device("meta"):
-        outline: Any = AutoModelForCausalLM.from_config(config, trust_remote_code=False)  # type: ignore[no-untyped-call]
-    return bool(outline.dtype == torch.bfloat16 and outline.num_parameters() >= LARGE_WEIGHTS)
+        return AutoModelForCausalLM.from_config(config, trust_remote_code=False)  # type: ignore[no-untyped-call]
 
 
 def load_weights(source: Source, dtype: Any) -> Any:

@@ -1,7 +1,8 @@
 """The folder of a training job: who may write to it, resuming, and the finished model."""
 
+import logging
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from manyturn.training.learning.learner import Learner
     from manyturn.training.model.policy import Policy
 
+log = logging.getLogger("manyturn")
+
 T = TypeVar("T")
 
 RECORD, ROLLOUTS, CHECKPOINTS = "training.json", "rollouts.db", "checkpoints"
@@ -42,6 +45,10 @@ class Folder:
     def is_finished(self) -> bool:
         """Whether the model of the recipe's last step is there."""
         return self._record.saved_steps == self._record.recipe.steps
+
+    def has_learned(self) -> bool:
+        """Whether it holds the weights of some step."""
+        return bool(self._step or self._record.saved_steps)
 
     def restore(self, learner: "Learner") -> list[Figures]:
         """Put the learner where the newest checkpoint is, and give the figures up to it."""
@@ -82,10 +89,12 @@ class Folder:
 
 
 @contextmanager
-def open_folder(out: Path, recipe: Recipe, team: Team) -> Iterator[Folder]:
+def open_folder(
+    out: Path, recipe: Recipe, team: Team, revisions: Mapping[str, str] | None = None
+) -> Iterator[Folder]:
     """Start a job in `out`, or resume the one that is there. A folder that is refused is intact."""
     with ExitStack() as stack:
-        record, step = _as_leader(team, lambda: _claim(out, recipe, stack))
+        record, step = _as_leader(team, lambda: _claim(out, recipe, dict(revisions or {}), stack))
         home = out if team.leads else Path(stack.enter_context(TemporaryDirectory()))
         yield Folder(out, home / ROLLOUTS, team, record, step)
 
@@ -104,12 +113,14 @@ def _as_leader(team: Team, action: Callable[[], T]) -> T:
     return outcome
 
 
-def _claim(out: Path, recipe: Recipe, stack: ExitStack) -> tuple[Record, int]:
+def _claim(
+    out: Path, recipe: Recipe, revisions: dict[str, str], stack: ExitStack
+) -> tuple[Record, int]:
     """Lock the folder. Gives its record, and the step of its newest checkpoint."""
     source = starting_model(recipe).source
     if any(not each.commit and Path(each.name) == out.resolve() for each in lineage(source)):
         raise InputError(f"{out} holds the model that training starts from. Use another folder.")
-    wanted = Record(recipe=recipe, starting_model=fingerprint(source))
+    wanted = Record(recipe=recipe, starting_model=fingerprint(source), revisions=revisions)
     with explained(out):
         _check_is_ours(out)
         out.mkdir(parents=True, exist_ok=True)
@@ -167,6 +178,12 @@ def _check_can_resume(out: Path, stored: Record, wanted: Record, step: int) -> N
         raise InputError(
             f"{out} has the model of step {done} but not its checkpoint, so it cannot go on. "
             f"To start from that model, set model to hf:{out} and train in another folder."
+        )
+    if edits := stored.edits(wanted):
+        effect = "Only later steps use them" if done < steps else "No step is left to use them"
+        log.warning(
+            f"{out} has been trained up to step {done}, and these have changed since: "
+            f"{'; '.join(edits)}. {effect}. To start again, train in another folder."
         )
 
 

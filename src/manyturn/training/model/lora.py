@@ -22,7 +22,7 @@ def add_adapter(model: Any, lora: Lora, source: "Source", seed: int) -> Any:
     config = LoraConfig(
         r=lora.rank,
         lora_alpha=int(alpha) if alpha == int(alpha) else alpha,
-        target_modules=_targets(model, lora.modules),
+        target_modules=target_layers(model, lora.modules),
         lora_dropout=0.0,
         fan_in_fan_out=any(isinstance(each, Conv1D) for each in model.modules()),
         task_type="CAUSAL_LM",
@@ -55,7 +55,8 @@ def merge(layer: Any, *, into: nn.Module) -> bool:
     return True
 
 
-def _targets(model: Any, wanted: tuple[str, ...]) -> list[str]:
+def target_layers(model: Any, wanted: tuple[str, ...]) -> list[str]:
+    """The names to give peft, or an `InputError` for one that fits no linear layer."""
     output = model.get_output_embeddings()
     linear = [
         name

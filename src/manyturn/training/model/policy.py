@@ -62,6 +62,17 @@ class Policy:
         """Within `run`, raise if its caller has been cancelled."""
         self._thread.check_interrupt()
 
+    def check_modules(self) -> None:
+        """Refuse a name in `lora.modules` that the model lacks. It reads no weights."""
+        if not (self._recipe.lora and self._recipe.lora.modules):
+            return
+        with self._loading():
+            from manyturn.models.local.loading import load_outline, quiet
+            from manyturn.training.model.lora import target_layers
+
+            with quiet():
+                target_layers(load_outline(self.source), self._recipe.lora.modules)
+
     def load(self) -> None:
         device = self._settings.device
         device = self._team.device or device if device == "auto" else device

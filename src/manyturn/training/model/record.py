@@ -32,6 +32,8 @@ class Record(Struct, frozen=True, kw_only=True):
     recipe: Recipe
     starting_model: str
     """Its fingerprint."""
+    revisions: dict[str, str] = {}
+    """A hash of each thing that the recipe only names, such as the tasks."""
     saved_steps: int = 0
     """How many steps the model in the folder has had; 0 if there is none."""
 
@@ -46,6 +48,12 @@ class Record(Struct, frozen=True, kw_only=True):
         if other.starting_model != self.starting_model:
             changes.insert(0, f"model (its files are not those that {self.recipe.model} had)")
         return changes
+
+    def edits(self, other: "Record") -> list[str]:
+        """What both name, but with other content."""
+        return [
+            name for name, own in self.revisions.items() if other.revisions.get(name, own) != own
+        ]
 
 
 def read_record(path: Path) -> Record:

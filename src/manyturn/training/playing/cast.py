@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from manyturn.context.resources import Resources
 from manyturn.core.calls import Options, Reply
@@ -21,6 +22,7 @@ from manyturn.runs.plan import (
     model_loader,
     sampling,
 )
+from manyturn.runs.reader import read_stored_tasks
 from manyturn.runs.taskset import TaskSet, load_tasks
 from manyturn.training.playing.curriculum import stages_of
 from manyturn.training.playing.sampling import check_sampling
@@ -91,6 +93,22 @@ async def load_cast(recipe: Recipe, stack: AsyncExitStack, *, trust: bool = Fals
     return Cast(sets, played, held_out, measured, user, tools, resources, plans)
 
 
+def unspoiled(cast: Cast, rollouts: Path) -> Cast:
+    """Without the held-out tasks that the job played before `held_out` or a file was changed."""
+    rest = without(cast.held_out, read_stored_tasks(rollouts) if rollouts.exists() else ())
+    if not rest.by_version:
+        raise InputError(
+            "This job has trained on every task that is now held out. "
+            "Name others in held_out.tasks."
+        )
+    if spoiled := len(cast.held_out.by_version) - len(rest.by_version):
+        log.warning(
+            f"This job has trained on {spoiled} of the tasks that are now held out, "
+            "so the result leaves them out."
+        )
+    return replace(cast, held_out=rest)
+
+
 def _load_sets(
     recipe: Recipe, specs: Sequence[str], trust: bool
 ) -> tuple[dict[str, TaskSet], TaskSet]:
@@ -118,7 +136,7 @@ def _load_sets(
 
 
 def _unseen(spec: str, tasks: TaskSet, held_out: TaskSet) -> TaskSet:
-    rest = without(tasks, held_out)
+    rest = without(tasks, held_out.by_version.values())
     if not rest.by_version:
         raise InputError(
             f"Every task of {spec} is also held out, which leaves none to train on. "

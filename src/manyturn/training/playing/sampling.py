@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from manyturn.core.errors import InputError
 from manyturn.core.registry import Registry
+from manyturn.core.specs import spec_name
 from manyturn.runs.forks import check_forkable, forked_at
 from manyturn.runs.plan import Plan
 from manyturn.training.recipe import Recipe
@@ -28,6 +29,7 @@ Fork: TypeAlias = Callable[[Sequence[Point]], Awaitable[list[Sample]]]
 """Plays one episode on from each point."""
 
 _Size: TypeAlias = Annotated[int, Meta(ge=1, le=4096)]
+_BY_GROUP = ("grpo", "dr-grpo", "rloo", "mt-grpo", "tree-grpo")
 
 
 async def groups(play: Play, *, size: _Size = 8) -> list[Sample]:
@@ -114,12 +116,32 @@ SAMPLERS: Registry[Awaitable[list[Sample]]] = Registry(
 )
 
 
+def plays_alone(recipe: Recipe) -> bool:
+    """Whether each group is sure to have one episode to train on."""
+    part = SAMPLERS.find(recipe.sampling)
+    return part.factory in (groups, one_turn) and part.options.get("size") == 1
+
+
+def check_comparisons(recipe: Recipe) -> None:
+    """Refuse groups of one if another part compares within groups, which would give only zeros."""
+    comparing = [
+        *(f"the credit {recipe.credit}" for name in _BY_GROUP if spec_name(recipe.credit) == name),
+        *("the filter variance" for spec in recipe.filters if spec_name(spec) == "variance"),
+        *('normalise = "group"' for each in recipe.components if each.normalise == "group"),
+    ]
+    if comparing and plays_alone(recipe):
+        raise InputError(
+            f"{recipe.sampling} plays groups of one, in which {comparing[0]} has nothing to "
+            "compare. Raise the size, or start from the recipe rebn or turn-ppo."
+        )
+
+
 async def check_sampling(recipe: Recipe, plans: Sequence[Plan]) -> None:
     """Refuse a sampler that could not do its work on these plans."""
     part = SAMPLERS.find(recipe.sampling)
     if "play" not in part.wants or not inspect.iscoroutinefunction(part.factory):
         raise InputError(f"{part.spec} is not a sampler. Write it as `async def NAME(play)`.")
-    if recipe.resample and part.factory in (groups, one_turn) and part.options.get("size") == 1:
+    if recipe.resample and plays_alone(recipe):
         raise InputError(
             "A group of one always ties, so `resample` would leave out every episode. "
             "Raise the size, or set resample = 0."

@@ -1,7 +1,7 @@
 """Keeping the tasks that measure a model apart from those that train it."""
 
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from dataclasses import replace
 
 from manyturn.core.errors import InputError
@@ -67,11 +67,11 @@ def split_off_fifth(tasks: TaskSet, limit: int) -> tuple[TaskSet, TaskSet]:
     return _only(tasks, tasks.by_version.keys() - set(held)), _only(tasks, set(held[:limit]))
 
 
-def without(tasks: TaskSet, held_out: TaskSet) -> TaskSet:
-    """The tasks that have the content of no held-out task, whatever their ids."""
-    held = set(map(_content, held_out.by_version.values()))
+def without(tasks: TaskSet, others: Iterable[Task]) -> TaskSet:
+    """The tasks that have the content of none of the others, whatever their ids."""
+    taken = set(map(_content, others))
     return _only(
-        tasks, {key for key, task in tasks.by_version.items() if _content(task) not in held}
+        tasks, {key for key, task in tasks.by_version.items() if _content(task) not in taken}
     )
 
 

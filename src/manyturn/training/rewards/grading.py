@@ -33,6 +33,7 @@ class Rewards:
     def __init__(self, recipe: Recipe, cast: "Cast") -> None:
         self._recipe = recipe
         self._components = [Component.checked(each.use, cast) for each in recipe.components]
+        self.parts = [each.part for each in self._components]
         self._scorer = cast.stages[0].scorer
         self._model = cache(cast.resources.model)
         self._warned: set[str] = set()
