@@ -11,7 +11,8 @@ from manyturn import FatalError, InputError
 from manyturn.training.recipe import Recipe
 from manyturn.training.scaling.team import Team
 from manyturn.training.watching import trackers
-from manyturn.training.watching.metrics import Metrics, check_trackers
+from manyturn.training.watching.metrics import Metrics
+from manyturn.training.watching.trackers import check_trackers
 from support.needs import ROOT
 
 

@@ -1,7 +1,7 @@
 """An episode on its way from the sampler to the loss."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -40,6 +40,18 @@ def trained(sample: Sample) -> list[tuple[int, int, Tokens]]:
     """Those of `sampled` that carry loss."""
     calls = () if sample.left_out else sampled(sample.episode)
     return [each for each in calls if sample.only_turn in (None, each[0])]
+
+
+def per_call(
+    sample: Sample, amounts: PerTurn
+) -> Iterator[tuple[int, int, Tokens, Sequence[float]]]:
+    """Each of `trained`, with the amount that falls to each of its tokens."""
+    used: dict[int, int] = defaultdict(int)
+    for turn, index, tokens in trained(sample):
+        amount, start, size = amounts[turn], used[turn], len(tokens.ids)
+        used[turn] += size
+        own = amount[start : start + size] if isinstance(amount, tuple) else [amount] * size
+        yield turn, index, tokens, own
 
 
 def by_group(samples: Iterable[Sample]) -> dict[int, list[Sample]]:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from manyturn.core.errors import FatalError, InputError
-from manyturn.training.model.start import starting_model
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Figures, Sample
 from manyturn.training.scaling.team import Team
@@ -42,11 +41,6 @@ async def check_server(recipe: Recipe) -> None:
         return
     from manyturn.training.scaling.server import Vllm
 
-    if starting_model(recipe).source.base:
-        raise InputError(
-            f"{recipe.model} is an adapter, and a server cannot put a second one on top of it. "
-            "Merge it into its base (peft's merge_and_unload), then serve and train that model."
-        )
     async with aclosing(Vllm(recipe.server)) as server:
         try:
             await server.unload("manyturn-probe")  # There is none, so nothing changes.

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from random import Random
@@ -10,11 +10,10 @@ from random import Random
 import torch
 from torch import Tensor
 
-from manyturn.core.calls import Tokens
 from manyturn.core.hashing import derive_seed
 from manyturn.training.packing import Row
 from manyturn.training.recipe import Recipe
-from manyturn.training.samples import PerTurn, Sample, trained
+from manyturn.training.samples import Sample, per_call
 
 Column = Sequence[float]
 
@@ -85,7 +84,7 @@ def policy_batch(samples: Sequence[Sample], device: torch.device | str) -> Batch
     entries = []
     turns: dict[tuple[int, int], int] = {}
     for episode, sample in enumerate(samples):
-        for turn, tokens, advantages in per_call(sample, sample.advantages):
+        for turn, _, tokens, advantages in per_call(sample, sample.advantages):
             size = len(tokens.ids)
             sampler = tokens.logprobs if len(tokens.logprobs) == size else [math.nan] * size
             columns: dict[str, Column] = {
@@ -98,16 +97,6 @@ def policy_batch(samples: Sequence[Sample], device: torch.device | str) -> Batch
             row = Row(tokens.prompt_ids + tokens.ids, len(tokens.prompt_ids))
             entries.append((row, sample.group, columns))
     return Batch.of(entries, device)
-
-
-def per_call(sample: Sample, amounts: PerTurn) -> Iterator[tuple[int, Tokens, Column]]:
-    """Each trained call's turn and tokens, and the amount that falls to each of the tokens."""
-    used: dict[int, int] = defaultdict(int)
-    for turn, _, tokens in trained(sample):
-        amount, start, size = amounts[turn], used[turn], len(tokens.ids)
-        used[turn] += size
-        own = amount[start : start + size] if isinstance(amount, tuple) else [amount] * size
-        yield turn, tokens, own
 
 
 def minibatches(recipe: Recipe, step: int, groups: Iterable[int]) -> list[set[int]]:

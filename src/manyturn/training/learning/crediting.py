@@ -15,8 +15,7 @@ from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
 from manyturn.core.registry import Part
 from manyturn.core.tasks import Task
-from manyturn.credit.library import ESTIMATORS as ESTIMATORS
-from manyturn.credit.library import estimate, is_per_token
+from manyturn.credit.library import ESTIMATORS, estimate, is_per_token
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Figures, PerTurn, Sample
 

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from manyturn.core.calls import Tokens
 from manyturn.core.hashing import derive_seed
-from manyturn.training.learning.batch import Batch, Column, per_call
+from manyturn.training.learning.batch import Batch, Column
 from manyturn.training.learning.crediting import Credit, hidden_from_policy
 from manyturn.training.learning.passes import VALUE, Passes
 from manyturn.training.packing import Row
 from manyturn.training.recipe import Recipe
-from manyturn.training.samples import PerTurn, Sample, sampled
+from manyturn.training.samples import PerTurn, Sample, per_call, sampled
 
 if TYPE_CHECKING:
     from manyturn.training.model.policy import Policy
@@ -92,7 +92,7 @@ class Critic:
 
     def _lessons(self, sample: Sample) -> Iterator[tuple[Row, Column]]:
         targets = sample.value_targets
-        calls = list(per_call(sample, targets))
+        calls = [(turn, tokens, own) for turn, _, tokens, own in per_call(sample, targets)]
         if isinstance(targets[0], tuple):
             yield from ((self._through(sample, tokens), own) for _, tokens, own in calls)
             return

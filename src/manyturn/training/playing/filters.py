@@ -16,10 +16,10 @@ from msgspec.structs import replace
 from manyturn.core.errors import InputError, ManyturnError
 from manyturn.core.registry import Part, Registry
 from manyturn.core.usercode import describe_user_error
+from manyturn.credit.scaling import FLAT
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Sample, by_group
 
-_TIE = 1e-12
 _TOKEN_CAPS = ("max_tokens", "context_overflow")
 
 
@@ -64,7 +64,7 @@ FILTERS: Registry[Any] = Registry(
 
 def tie(totals: Sequence[float]) -> bool:
     """Whether a group with these rewards tells no episode from another."""
-    return len(totals) < 2 or max(totals) - min(totals) < _TIE
+    return len(totals) < 2 or max(totals) - min(totals) < FLAT
 
 
 def dropped(sample: Sample, reason: str) -> Sample:

@@ -29,7 +29,7 @@ from manyturn.training.playing.group import Group, Rewarded, Table, together
 from manyturn.training.playing.sampling import SAMPLERS
 from manyturn.training.playing.sides import Trainee
 from manyturn.training.recipe import Recipe
-from manyturn.training.samples import Sample, by_group, trained
+from manyturn.training.samples import Sample, by_group, per_call
 from manyturn.training.scaling.team import Team
 
 log = logging.getLogger("manyturn")
@@ -171,11 +171,9 @@ def _with_distinct_repeats(samples: Sequence[Sample]) -> list[Sample]:
 
 def _with_advantages(sample: Sample) -> Episode:
     turns = list(sample.episode.turns)
-    used: Counter[int] = Counter()
-    for turn, index, tokens in trained(sample) if sample.advantages else ():
-        given, start = sample.advantages[turn], used[turn]
-        used[turn] += len(tokens.ids)
-        each = given[start : used[turn]] if isinstance(given, tuple) else [given] * len(tokens.ids)
+    for turn, index, tokens, each in (
+        per_call(sample, sample.advantages) if sample.advantages else ()
+    ):
         calls = list(turns[turn].calls)
         tokens = replace(tokens, advantages=tuple(map(float, each)))
         calls[index] = replace(calls[index], tokens=tokens)

@@ -11,14 +11,11 @@ from manyturn.core.errors import FatalError, describe
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Figures
 from manyturn.training.watching.alarms import alarms
-from manyturn.training.watching.figures import sample_figures
 from manyturn.training.watching.trackers import Tracker, check_trackers, start_tracker
 
 if TYPE_CHECKING:
     from manyturn.training.model.folder import Folder
     from manyturn.training.scaling.team import Team
-
-__all__ = ["Metrics", "check_trackers", "sample_figures"]
 
 log = logging.getLogger("manyturn")
 
