@@ -112,6 +112,11 @@ def test_any_table_gives_a_recipe_that_reads_back_or_a_clear_error(table):
     assert load_recipe(msgspec.to_builtins(recipe)) == recipe
 
 
+def test_true_and_false_may_be_set_as_python_writes_them():
+    recipe = load_recipe(NAMED, parse_settings(["lora=True", "server=False"]))
+    assert (recipe.lora.rank, recipe.server) == (16, None)
+
+
 def test_the_manual_has_every_key_and_its_fragments_are_recipes():
     pages = [page.read_text("utf-8") for page in DOCS.glob("*.md")]
     for page in pages:

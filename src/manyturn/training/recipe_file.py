@@ -61,7 +61,9 @@ def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
         if not (key and equals):
             raise InputError(f"--set {text} is not key=value. Write it as in: --set steps=20")
         settings[key] = value
-        if value.startswith(("[", "{", '"', "'")) or value in ("true", "false"):
+        if value.lower() in ("true", "false"):
+            settings[key] = value.lower() == "true"
+        elif value.startswith(("[", "{", '"', "'")):
             try:
                 settings[key] = tomllib.loads(f"value = {value}")["value"]
             except (tomllib.TOMLDecodeError, RecursionError) as error:
