@@ -101,3 +101,11 @@ async def test_half_precision_is_batched_and_near_the_model(tiny, passes, dtype)
     exact = distribution(tiny.reference, tokens).log_prob(torch.tensor(tokens.ids))
     assert passes
     assert 0 < (torch.tensor(tokens.logprobs) - exact).abs().mean() < 0.2
+
+
+@pytest.mark.parametrize("instructions", [True, False])
+def test_int8_without_its_instructions_is_said_to_be_slow(instructions, monkeypatch, caplog):
+    monkeypatch.setattr(loading, "has_int8", lambda: instructions)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    assert loading.choose_dtype("int8", torch.device("cpu"), None) == torch.float32
+    assert ("no int8 instructions" in caplog.text) != instructions

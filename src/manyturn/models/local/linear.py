@@ -48,6 +48,11 @@ def has_bfloat16() -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
+def has_int8() -> bool:
+    """Whether this CPU has AVX-512 VNNI, without which torch multiplies bytes in a plain loop."""
+    return bool(torch.cpu._is_vnni_supported())
+
+
 def _can_fuse(layers: list[nn.Linear | None]) -> bool:
     shapes = {(each.in_features, each.bias is None) for each in layers if each}
     return all(layers) and len(shapes) == 1

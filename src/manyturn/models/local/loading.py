@@ -16,7 +16,7 @@ from transformers.utils import logging
 from manyturn.models.local.chat import Chat
 from manyturn.models.local.engines import BatchEngine, PlainEngine
 from manyturn.models.local.generation import Generation
-from manyturn.models.local.linear import has_bfloat16, speed_up
+from manyturn.models.local.linear import has_bfloat16, has_int8, speed_up
 from manyturn.models.local.packed import PackedModel
 from manyturn.models.local.source import Source
 from manyturn.models.local.worker import Loaded, Settings
@@ -94,9 +94,10 @@ def choose_device(name: str) -> torch.device:
 def choose_dtype(name: str, device: torch.device, source: Source) -> Any:
     """On a CPU, `auto` is exact float32, unless bfloat16 is fast and there is much to save."""
     is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if name == "bfloat16" and device.type == "cpu" and is_x86 and not has_bfloat16():
+    is_fast = {"bfloat16": has_bfloat16, "int8": has_int8}.get(name)
+    if is_fast and device.type == "cpu" and is_x86 and not is_fast():
         getLogger("manyturn").warning(
-            "This CPU has no bfloat16 instructions, so dtype=float32 would be several times faster."
+            f"This CPU has no {name} instructions, so dtype=float32 would be several times faster."
         )
     if name not in ("auto", "int8"):
         return getattr(torch, name)
