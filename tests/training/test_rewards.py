@@ -219,3 +219,10 @@ async def test_the_manual_has_every_component_and_its_example_works(tmp_path):
 def test_listing_the_rewards_loads_no_torch():
     code = "import sys, manyturn.training.rewards; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+async def test_a_void_turn_is_penalised_where_it_happens():
+    sample = await played("sharded", "9")
+    opening, first, second, last = sample.steps
+    sample = replace(sample, steps=(opening, first, replace(second, void=True), last))
+    assert await paid("void:penalty=0.5", sample) == [0, -0.5, 0]

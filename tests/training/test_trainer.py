@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 import manyturn as mt
 from manyturn.training.recipe_file import catalogue
 from support.fakes import start_cli
+from support.needs import ROOT
 
 # A random model answers nothing, so the score is the share of its reply that is in lower case.
 PARTS = """
@@ -158,3 +159,10 @@ def test_a_wrong_part_is_refused_before_any_file_is_made(setting, job, cli, tmp_
     result = cli("train", "grpo", "--out", "out", *pairs, "--set", setting)
     assert result.status == 2 and "Traceback" not in result.err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.toml")), ids=lambda path: path.stem)
+def test_the_example_recipes_run(path, tiny, tmp_path):
+    small = {"steps": 1, "tasks_per_step": 1, "max_tokens": 2, "held_out.limit": 1}
+    (step,) = train(path, tmp_path / "out", small | {"model": f"hf:{tiny.folder}"})
+    assert step["episodes"] > 1 and step["unscored"] == 0

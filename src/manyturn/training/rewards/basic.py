@@ -30,6 +30,11 @@ def token_cost(episode: Episode, *, cost: Amount = 0.001) -> list[float]:
     return rewards
 
 
+def void(case: Case, *, penalty: Amount = 0.1) -> list[float]:
+    """A penalty for each reply in which the environment found no move and no answer."""
+    return [-penalty * step.void for step in case.steps]
+
+
 def cut_off(episode: Episode, *, penalty: Amount = 0.5) -> list[float]:
     """A penalty for each reply that the token cap cut short."""
     return [-penalty * turn.truncated for turn in episode.turns]

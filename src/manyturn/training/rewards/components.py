@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _PUBLIC = ("episode", "task", "messages")
 _BUILT_IN = (
     *(basic.environment, basic.outcome, basic.turn_cost, basic.token_cost, basic.cut_off),
-    *(attempts.decay, attempts.repetition, attempts.progress),
+    *(basic.void, attempts.decay, attempts.repetition, attempts.progress),
     *(information.information_gain, judging.judge),
 )
 
