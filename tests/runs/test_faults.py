@@ -190,7 +190,6 @@ def test_a_killed_torn_and_interrupted_run_ends_with_each_episode_once(tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["r.db", "t.jsonl"]
 
 
-@pytest.mark.usefixtures("_ctrl_c")
 def test_ctrl_c_does_not_wait_for_a_stuck_app(tmp_path):
     source = "import time\ndef chat(m):\n    open('started', 'w')\n    time.sleep(600)"
     (tmp_path / "app.py").write_text(source, "utf-8")

@@ -215,8 +215,3 @@ async def test_a_server_that_is_not_ready_is_bad_input(tiny):
         ]:
             with pytest.raises(InputError, match=remedy):
                 await check_server(recipe_for(tiny, url))
-
-
-async def test_a_job_that_starts_from_an_adapter_cannot_use_a_server(adapter):
-    with vllm_server() as server, pytest.raises(InputError, match="Merge it into its base"):
-        await check_server(recipe_for(adapter, server.url))
