@@ -28,7 +28,7 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[train,embed,mcp,dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[train,embed,mcp,parquet,dev]'
 	@# GEM pins old versions of our own dependencies, and its games need none of its others.
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt \
 		--no-deps --ignore-requires-python gem-llm

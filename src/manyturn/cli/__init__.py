@@ -14,6 +14,9 @@ from manyturn.cli.data import data
 from manyturn.cli.demo import demo
 from manyturn.cli.evaluate import evaluate
 from manyturn.cli.export import export
+from manyturn.cli.guard import guard
+from manyturn.cli.importing import import_logs
+from manyturn.cli.judge import judge
 from manyturn.cli.listing import list_parts
 from manyturn.cli.output import Exit, NoticeHandler, notify
 from manyturn.cli.report import report
@@ -42,7 +45,10 @@ _COMMANDS = {
     "eval": evaluate,
     "report": report,
     "compare": compare,
+    "import": import_logs,
     "export": export,
+    "judge": judge,
+    "guard": guard,
     "tune": tune,
     "serve": serve,
     "train": train,

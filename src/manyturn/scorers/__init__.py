@@ -15,6 +15,7 @@ from manyturn.scorers import (
     choice,
     custom,
     execution,
+    instructions,
     matching,
     naming,
     numeric,
@@ -40,6 +41,7 @@ SCORERS: Registry[Scorer] = Registry(
         "refers": refers.refers,
         **execution.SCORERS,
         **actions.SCORERS,
+        **instructions.SCORERS,
         "py": custom.py,
     },
 )

@@ -1,17 +1,15 @@
-"""`manyturn data`."""
+"""`manyturn data lessons`."""
 
 import contextlib
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import App, Parameter, validators
+from cyclopts import Parameter, validators
 
 from manyturn.cli.output import Exit, notify, print_json
 from manyturn.core.errors import FatalError
 from manyturn.core.text import printable
-
-data = App(name="data", help="Make things to learn from, out of runs.")
 
 _POSITIVE = Parameter(validator=validators.Number(gte=1, lte=10**15))
 _REASONS = {
@@ -24,7 +22,6 @@ _REASONS = {
 }
 
 
-@data.command
 def lessons(
     run: Path,
     /,

@@ -1,0 +1,6 @@
+"""Not built yet."""
+
+
+def pairs() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""Not built yet."""
+
+
+def select() -> None:
+    """Not built yet."""
+    raise NotImplementedError

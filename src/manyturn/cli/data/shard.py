@@ -1,0 +1,6 @@
+"""Not built yet."""
+
+
+def shard() -> None:
+    """Not built yet."""
+    raise NotImplementedError

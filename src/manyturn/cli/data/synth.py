@@ -1,0 +1,6 @@
+"""Not built yet."""
+
+
+def synth() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""Not built yet."""
+
+
+def guard() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""Not built yet."""
+
+
+def import_logs() -> None:
+    """Not built yet."""
+    raise NotImplementedError

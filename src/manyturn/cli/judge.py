@@ -1,0 +1,6 @@
+"""Not built yet."""
+
+
+def judge() -> None:
+    """Not built yet."""
+    raise NotImplementedError

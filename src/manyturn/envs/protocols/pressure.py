@@ -1,0 +1,6 @@
+"""Not built yet."""
+
+
+def pressure() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""Not built yet."""
+
+
+def replay() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""Not built yet."""
+
+
+def bfcl() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""Not built yet."""
+
+
+def ifeval() -> None:
+    """Not built yet."""
+    raise NotImplementedError
