@@ -12,7 +12,7 @@ from aiohttp import web
 from manyturn.core.calls import Options
 from manyturn.core.errors import ContextOverflowError, FatalError, ModelError
 from manyturn.core.messages import Message
-from manyturn.models.http import answer, transport
+from manyturn.models.http import answer, pool
 from manyturn.models.http.failures import requested_wait_s
 from manyturn.models.http.pool import open_pool
 from manyturn.models.http.providers import openai
@@ -182,9 +182,23 @@ async def test_a_host_that_cannot_be_reached_is_fatal(hangs, cause, monkeypatch)
         raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
     monkeypatch.setattr(aiohttp.resolver.DefaultResolver, "resolve", resolve)
-    monkeypatch.setattr(transport, "FIRST_CONNECT_S", 0.05 if hangs else 30)
+    monkeypatch.setattr(pool, "FIRST_CONNECT_S", 0.05 if hangs else 30)
     with pytest.raises(FatalError, match=cause):
         await ask("http://model.invalid/v1")
+
+
+async def test_a_stall_of_our_own_is_not_blamed_on_the_address(monkeypatch):
+    connect = aiohttp.TCPConnector.connect
+
+    async def stalling(*args, **kwargs):
+        await asyncio.sleep(0)
+        time.sleep(0.7)
+        return await connect(*args, **kwargs)
+
+    monkeypatch.setattr(aiohttp.TCPConnector, "connect", stalling)
+    monkeypatch.setattr(pool, "FIRST_CONNECT_S", 0.6)
+    with chat_server(lambda _: "ok") as server:
+        assert (await ask(server.url, retries=0)).message.text == "ok"
 
 
 async def test_an_address_that_is_not_a_chat_api_is_fatal():

@@ -11,14 +11,32 @@ import aiohttp
 
 from manyturn.models.http.limiter import Limiter
 
+FIRST_CONNECT_S = 3.0
+_TICKS = 10
+
 
 class _Connector(aiohttp.TCPConnector):
     has_connected = False
 
     async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
-        connection = await super().connect(*args, **kwargs)
+        if self.has_connected:
+            return await super().connect(*args, **kwargs)
+        async with asyncio.timeout(None) as limit:
+            watch = asyncio.create_task(self._give_up(limit))
+            try:
+                connection = await super().connect(*args, **kwargs)
+            finally:
+                watch.cancel()
         self.has_connected = True
         return connection
+
+    async def _give_up(self, limit: asyncio.Timeout) -> None:
+        """An address that nothing answers at is probably wrong, so it gets little time."""
+        # In short sleeps, so that seconds in which this process was too busy to listen count once.
+        for _ in range(_TICKS):
+            await asyncio.sleep(FIRST_CONNECT_S / _TICKS)
+        if not (self.has_connected or limit.expired()):
+            limit.reschedule(0)
 
 
 class Pool:

@@ -28,7 +28,6 @@ from manyturn.models.http.pool import Pool, close_pool, open_pool
 
 FIRST_WAIT_S = 0.5
 MAX_REQUESTED_WAIT_S = 120.0
-FIRST_CONNECT_S = 3.0
 _CONNECT_S = 30.0
 _RATE_WINDOW_S = 65.0  # Providers count by the minute, so a shorter silence proves nothing.
 _MAX_SHOWN_CHARS = 400
@@ -48,7 +47,6 @@ class Transport:
         self._headers = {"content-type": "application/json", **endpoint.headers}
         self._timeout_s = timeout_s
         self._retries = retries
-        self._first_timeout = aiohttp.ClientTimeout(timeout_s, connect=FIRST_CONNECT_S)
         self._timeout = aiohttp.ClientTimeout(timeout_s, connect=_CONNECT_S)
         self._last_success = -math.inf
 
@@ -132,7 +130,7 @@ class Transport:
                 headers=headers,  # A session's own headers would reach a proxy too.
                 proxy=self._proxy,
                 allow_redirects=False,
-                timeout=self._timeout if pool.connector.has_connected else self._first_timeout,
+                timeout=self._timeout,
             )
         except NETWORK_ERRORS as error:
             if isinstance(error, aiohttp.ConnectionTimeoutError) and pool.connector.has_connected:
