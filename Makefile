@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Compiling all of torch and transformers takes minutes. Python compiles and keeps what it imports.
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test bench
 
@@ -24,12 +27,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[local]'
+	$(INSTALL) -e '.[local]'
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[train,embed,mcp,parquet,dev]'
+	$(INSTALL) -e '.[train,embed,mcp,parquet,dev]'
 	@# GEM pins old versions of our own dependencies, and its games need none of its others.
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt \
-		--no-deps --ignore-requires-python gem-llm
+	$(INSTALL) --no-deps --ignore-requires-python gem-llm
 	@touch $@ .venv/installed

@@ -1,3 +1,5 @@
+import gc
+import os
 import signal
 from types import SimpleNamespace
 
@@ -10,8 +12,18 @@ from support.needs import SHARED_DATA, need
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
+# Each worker has a core to itself. Torch reads this as it loads, in their subprocesses too.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 # A shell's background job ignores Ctrl-C, and the processes under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """Each full collection would search all of torch and every test, for most of a second."""
+    gc.freeze()
 
 
 @pytest.fixture

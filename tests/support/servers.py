@@ -66,7 +66,7 @@ def chat_server(handler):
     to stream: of dicts and text (events), bytes (sent as they are), None (drop the connection)
     and `threading.Event`s (wait for it). A generator streams like a list.
     """
-    server, loop = ChatServer(), asyncio.new_event_loop()
+    server = ChatServer()
 
     async def handle(request):
         body = json.loads(await request.read())
@@ -88,10 +88,18 @@ def chat_server(handler):
                 raise
         return web.json_response(result) if isinstance(result, dict) else result
 
+    with serving(handle, "/v1/chat/completions", "/v1/messages") as server.url:
+        yield server
+
+
+@contextmanager
+def serving(handle, *routes):
+    """Answer posts to the routes from a background thread. Gives the base URL."""
+    loop = asyncio.new_event_loop()
+
     async def start():
         app = web.Application(client_max_size=2**28)
-        app.router.add_post("/v1/chat/completions", handle)
-        app.router.add_post("/v1/messages", handle)
+        app.add_routes(web.post(route, handle) for route in routes)
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
@@ -100,9 +108,8 @@ def chat_server(handler):
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     runner = asyncio.run_coroutine_threadsafe(start(), loop).result()
-    server.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
     try:
-        yield server
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
     finally:
         asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
         loop.call_soon_threadsafe(loop.stop)

@@ -1,9 +1,7 @@
 """vLLM's routes for completions and adapters on the loopback address, over our own engine."""
 
-import asyncio
 import inspect
 import json
-import threading
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +14,7 @@ from manyturn.models.local.generation import Request
 from manyturn.models.local.loading import load
 from manyturn.models.local.source import locate
 from manyturn.models.local.worker import Settings
-from support.servers import failure
+from support.servers import failure, serving
 from support.tiny_models import EOS
 
 CONFIGURED = {"temperature": 0.6, "top_p": 0.5}
@@ -121,24 +119,6 @@ def _sample(engine, prepare, body):
 
 @contextmanager
 def vllm_server(**settings):
-    server, loop = VllmServer(**settings), asyncio.new_event_loop()
-
-    async def start():
-        app = web.Application()
-        app.router.add_post("/v1/{route}", server.handle)
-        runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        return runner
-
-    thread = threading.Thread(target=loop.run_forever, daemon=True)
-    thread.start()
-    runner = asyncio.run_coroutine_threadsafe(start(), loop).result()
-    server.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
-    try:
+    server = VllmServer(**settings)
+    with serving(server.handle, "/v1/{route}") as server.url:
         yield server
-    finally:
-        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
