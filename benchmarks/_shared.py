@@ -1,5 +1,7 @@
 """What the speed benchmarks have in common."""
 
+import json
+import os
 import platform
 import re
 import subprocess
@@ -29,3 +31,15 @@ def peer_python(name, *requirements):
         subprocess.run([*pip, *requirements], check=True, stdout=sys.stderr)
         stamp.write_text("\n".join(requirements), "utf-8")
     return python
+
+
+def timed(label, python, script, *arguments):
+    """Run a script of this folder in a new process. Its last line is JSON, with `seconds`."""
+    command = [python, Path(__file__).with_name(script), *arguments]
+    quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "TRL_EXPERIMENTAL_SILENCE": "1"}
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | quiet)
+    if done.returncode:
+        sys.exit(f"{label} failed:\n{done.stderr[-2000:]}")
+    result = json.loads(done.stdout.splitlines()[-1])
+    print(f"{label}: {result['seconds']:.1f} s", file=sys.stderr)
+    return result

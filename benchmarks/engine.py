@@ -9,15 +9,13 @@ micromamba for llama.cpp, and an otherwise idle machine.
 import argparse
 import json
 import os
-import subprocess
 import sys
 import time
-from pathlib import Path
 from statistics import median
 
 from _engine_work import WORKLOADS, conversations
 from _engines import prompt_ids
-from _shared import cpu_name
+from _shared import cpu_name, timed
 
 OURS = "manyturn"
 # After a colon: our dtype, generate's batch size, a page size, or llama.cpp's format and flags.
@@ -28,13 +26,7 @@ ENGINES = (
 
 
 def run_once(engine, model, workload):
-    command = [sys.executable, Path(__file__).with_name("_engines.py"), engine, model, workload]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{engine} failed:\n{done.stderr[-2000:]}")
-    result = json.loads(done.stdout.splitlines()[-1])
-    print(f"{workload}, {engine}: {result['seconds']:.1f} s", file=sys.stderr)
-    return result
+    return timed(f"{workload}, {engine}", sys.executable, "_engines.py", engine, model, workload)
 
 
 def matmul_flops():

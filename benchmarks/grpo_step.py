@@ -9,13 +9,11 @@ Each run is the first step of a new process. Trainers take turns, and medians ar
 import argparse
 import json
 import os
-import subprocess
 import sys
-from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from _shared import cpu_name
+from _shared import cpu_name, timed
 from packing import trl_python
 
 OURS = "manyturn"
@@ -24,14 +22,7 @@ OURS = "manyturn"
 def run_once(trainer, model):
     python = sys.executable if trainer == OURS else trl_python()
     with TemporaryDirectory() as folder:
-        command = [python, Path(__file__).with_name("_grpo_step.py"), trainer, model, folder]
-        env = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
-        done = subprocess.run(command, capture_output=True, text=True, env=env)
-    if done.returncode:
-        sys.exit(f"{trainer} failed:\n{done.stderr[-2000:]}")
-    result = json.loads(done.stdout.splitlines()[-1])
-    print(f"{trainer}: {result['seconds']:.1f} s", file=sys.stderr)
-    return result
+        return timed(trainer, python, "_grpo_step.py", trainer, model, folder)
 
 
 def main():

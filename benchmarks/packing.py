@@ -15,11 +15,10 @@ import subprocess
 import sys
 import sysconfig
 from functools import cache
-from pathlib import Path
 from statistics import median
 
 from _packing_work import CASES
-from _shared import cpu_name, peer_python
+from _shared import cpu_name, peer_python, timed
 
 OURS, TRL = "manyturn", "trl==1.20.0"
 # After a colon: our token budget, or the rows of a micro-batch.
@@ -43,14 +42,7 @@ def trl_python():
 
 def run_once(method, model, case):
     python = trl_python() if method.startswith("trl") else sys.executable
-    command = [python, Path(__file__).with_name("_packing_methods.py"), method, model, case]
-    quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "TRL_EXPERIMENTAL_SILENCE": "1"}
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | quiet)
-    if done.returncode:
-        sys.exit(f"{method} failed:\n{done.stderr[-2000:]}")
-    result = json.loads(done.stdout.splitlines()[-1])
-    print(f"{case}, {method}: {result['seconds']:.1f} s", file=sys.stderr)
-    return result
+    return timed(f"{case}, {method}", python, "_packing_methods.py", method, model, case)
 
 
 def measure(model, case, methods, runs):
