@@ -1,10 +1,12 @@
 """Reading a run. It runs nothing that the file names, and holds no lock between calls."""
 
+import contextlib
+import logging
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,7 +14,11 @@ from manyturn.core.episodes import Arm, Episode
 from manyturn.core.tasks import Task
 from manyturn.runs import database
 from manyturn.runs.packing import Unpacker, decode
+from manyturn.runs.store import Slot
 from manyturn.runs.summary import Summary
+from manyturn.runs.verdicts import Judged
+
+log = logging.getLogger("manyturn")
 
 _PAGE = 100
 # CROSS JOIN fixes the order of the loops, so that rows come in the order of the primary key.
@@ -34,6 +40,14 @@ class TaskRef(NamedTuple):
     cluster: str | None
 
 
+class Place(NamedTuple):
+    """What is known of a stored episode without reading its conversation."""
+
+    task: TaskRef
+    arm: Arm
+    summary: Summary
+
+
 @dataclass(slots=True)
 class ArmRecord:
     """What a run holds for one arm, without the conversations. Forks are left out."""
@@ -52,14 +66,44 @@ def read_arms(path: Path) -> list[ArmRecord]:
         records = {number: ArmRecord(decode(body, Arm)) for number, body in arms}
         tasks = sql.execute("SELECT number, id, version, cluster FROM tasks WHERE current")
         refs = {number: TaskRef(*columns) for number, *columns in tasks}
-        for task, arm, repeat, summary in sql.execute(
+        judged = Judged(sql)
+        for task, arm, repeat, body in sql.execute(
             f"SELECT task, arm, repeat, summary {_CURRENT} AND branch = '' ORDER BY 1, 2, 3"
         ):
-            if summary is None:
+            if body is None:
                 records[arm].not_run += 1
             else:
-                records[arm].summaries.setdefault(refs[task], {})[repeat] = decode(summary, Summary)
+                summary = judged.summary(Slot(task, arm, repeat), decode(body, Summary))
+                records[arm].summaries.setdefault(refs[task], {})[repeat] = summary
+    if judged.scorer:
+        log.warning(f"{path} has no scores of its own. Those shown are from {judged.scorer}")
+    for record in records.values():
+        record.arm = judged.arm(record.arm)
     return [record for record in records.values() if record.summaries or record.not_run]
+
+
+def read_slots(path: Path) -> dict[Slot, Place]:
+    """Every episode that ran, forks too, task by task, with its figures as they were stored."""
+    with database.reading(path) as sql:
+        sql.execute("BEGIN")
+        rows = sql.execute("SELECT number, body FROM arms WHERE current")
+        arms = {number: decode(body, Arm) for number, body in rows}
+        return {
+            Slot(*row[:4]): Place(TaskRef(*row[4:7]), arms[row[1]], decode(row[7], Summary))
+            for row in sql.execute(
+                f"SELECT task, arm, repeat, branch, tasks.id, version, cluster, summary {_CURRENT} "
+                "AND status != 'pending' ORDER BY 1, 2, 3, 4"
+            )
+        }
+
+
+@contextlib.contextmanager
+def episode_reader(path: Path) -> Iterator[Callable[[Slot], Episode]]:
+    """A function that gives the episode in a slot that `read_slots` listed."""
+    query = f"{_EPISODES} AND (task, arm, repeat, branch) = (?, ?, ?, ?)"
+    with database.reading(path) as sql:
+        judged = Judged(sql)
+        yield lambda slot: _episode(sql, judged, sql.execute(query, slot).fetchall()[0])
 
 
 def read_stored_tasks(path: Path) -> list[Task]:
@@ -72,6 +116,7 @@ def read_episodes(path: Path) -> Iterator[Episode]:
     """Every episode that ran, scored or not, task by task."""
     after: tuple[object, ...] = (-1, -1, -1, "")
     with database.reading(path) as sql:
+        judged = Judged(sql)
         while rows := sql.execute(
             f"{_EPISODES} AND (task, arm, repeat, branch) > (?, ?, ?, ?) "
             f"ORDER BY 1, 2, 3, 4 LIMIT {_PAGE}",
@@ -80,7 +125,7 @@ def read_episodes(path: Path) -> Iterator[Episode]:
             after = rows[-1][:4]
             for row in rows:
                 try:
-                    yield _episode(sql, *row[2:])
+                    yield _episode(sql, judged, row)
                 except sqlite3.DatabaseError:
                     # No damage, if a proxy has erased the conversation since the page was read.
                     still_there = "SELECT 1 FROM tasks WHERE number = ? AND body = ?"
@@ -96,13 +141,15 @@ def read_episode(path: Path, arm: Arm, task: TaskRef, repeat: int) -> Episode:
             "AND arms.id = ? AND repeat = ? AND branch = ''",
             (task.version, arm.id, repeat),
         ).fetchone()
-        return _episode(sql, *row[2:])
+        return _episode(sql, Judged(sql), row)
 
 
-def _episode(
-    sql: sqlite3.Connection, repeat: int, branch: str, body: bytes, task: bytes, arm: bytes
-) -> Episode:
-    episode = Unpacker(sql).episode(body)
+def _episode(sql: sqlite3.Connection, judged: Judged, row: tuple[Any, ...]) -> Episode:
+    slot, (body, task, arm) = Slot(*row[:4]), row[4:]
     return replace(
-        episode, task=decode(task, Task), arm=decode(arm, Arm), repeat=repeat, branch=branch
+        judged.episode(slot, Unpacker(sql).episode(body)),
+        task=decode(task, Task),
+        arm=decode(arm, Arm),
+        repeat=slot.repeat,
+        branch=slot.branch,
     )
