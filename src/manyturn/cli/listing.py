@@ -12,13 +12,13 @@ def list_parts(kind: str | None = None, /, *, json: bool = False) -> None:
     """List what a spec can name, with the options of each.
 
     Args:
-        kind: One of models, tasks, protocols, tools, contexts and scorers; or, for training,
-            recipes, samplers, rewards, filters, estimators and losses. All by default.
+        kind: One of models, tasks, protocols, tools, contexts, scorers and rubrics; or, for
+            training, recipes, samplers, rewards, filters, estimators and losses. All by default.
         json: Print JSON.
     """
     from manyturn.core.registry import KINDS, TRAINING_KINDS, parse_kind
 
-    chosen = None if kind is None else parse_kind(kind, [*KINDS, "recipes"])
+    chosen = None if kind is None else parse_kind(kind, [*KINDS, "rubrics", "recipes"])
     of_training = ("recipes", *TRAINING_KINDS)
     parts: _Catalogues = {}
     if chosen not in of_training:
@@ -38,9 +38,11 @@ def _evaluation_parts() -> _Catalogues:
     from manyturn.models import MODELS
     from manyturn.runs.taskset import TASKS
     from manyturn.scorers import SCORERS
+    from manyturn.scorers.judging import rubric_files
 
     registries = (MODELS, TASKS, PROTOCOLS, TOOLS, CONTEXTS, SCORERS)
-    return {registry.kind: registry.catalogue() for registry in registries}
+    parts = {registry.kind: registry.catalogue() for registry in registries}
+    return {**parts, "rubrics": rubric_files.catalogue()}
 
 
 def _training_parts() -> _Catalogues:

@@ -21,6 +21,7 @@ from manyturn.envs.making import make_env
 from manyturn.runs.budget import Budget
 from manyturn.runs.forks import Fork, branch_name, check_env, check_sessions
 from manyturn.runs.journal import StoreJournal
+from manyturn.runs.judging import Hearing, Judges
 from manyturn.runs.plan import Plan, PlannedArm
 from manyturn.runs.recording import Recorder
 from manyturn.runs.store import Store
@@ -63,6 +64,7 @@ class Player:
     def __init__(self, plan: Plan, store: Store, budget: Budget) -> None:
         self._plan, self._store = plan, store
         self._recorder = Recorder(store, budget)
+        self._judges = Judges(self._recorder, plan.resources)
         self._sides = {each.arm.id: self._recorded(each, each.arm.id) for each in plan.arms}
 
     async def play(
@@ -94,11 +96,13 @@ class Player:
         if job.parent:
             check_sessions(job.arm.model, plan.user)
             check_env(env, Step(tools=_tools_offered(job.parent)))
-        episode = await rollout(
-            _Heard(model, scorer, on_reply),
+        hearing = Hearing(self._judges)
+        playing = rollout(
+            _Heard(model, scorer, hearing, on_reply),
             around(env) if around else env,
             replace(plan.options, seed=job.seed),
         )
+        episode = await hearing.around(playing)
         return _placed(fork.checked(episode) if fork else episode, job)
 
     def _sides_of(self, job: Job) -> _Sides:
@@ -135,11 +139,13 @@ def _tools_offered(episode: Episode) -> tuple[dict[str, object], ...]:
 class _Heard:
     model: Model
     scorer: TracedScorer
+    hearing: Hearing
     on_reply: Callable[[Reply], None] | None
 
     async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
         reply = await self.model.reply(messages, options)
         self.scorer.note(reply)
+        self.hearing.turns += 1
         if self.on_reply:
             self.on_reply(reply)
         return reply

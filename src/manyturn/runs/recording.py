@@ -76,6 +76,7 @@ class _Recorded:
         self.recorder = recorder
         self.model = model
         self.version = version
+        self.weighs_choices = getattr(model, "weighs_choices", False)
 
     def key(self, messages: Sequence[Message], options: Options) -> str:
         history = history_digests(messages)[-1]

@@ -16,6 +16,7 @@ from manyturn.scorers import (
     custom,
     execution,
     instructions,
+    judging,
     matching,
     naming,
     numeric,
@@ -23,6 +24,7 @@ from manyturn.scorers import (
     refers,
     structured,
 )
+from manyturn.scorers.judging.scorer import JudgeModel
 from manyturn.scorers.numbers import parse_number
 
 __all__ = ["SCORERS", "TaskScorer", "scorer_spec"]
@@ -42,6 +44,7 @@ SCORERS: Registry[Scorer] = Registry(
         **execution.SCORERS,
         **actions.SCORERS,
         **instructions.SCORERS,
+        "judge": judging.judge,
         "py": custom.py,
     },
 )
@@ -61,6 +64,7 @@ class TaskScorer:
 
     def __init__(self) -> None:
         self._built: dict[str, Scorer] = {}
+        self._judges: dict[str, JudgeModel] = {}
 
     async def score(self, task: Task, messages: Sequence[Message], state: Json) -> Score:
         """Grade the conversation so far."""
@@ -81,14 +85,16 @@ class TaskScorer:
                 raise InputError(f"Task {task.id!r}{where}: {error}") from error
 
     def revision(self, task: Task) -> str:
-        """A hash of the user's source behind the task's scorers; empty for built-in ones."""
+        """A hash of the user's source, judges and rubrics behind the task's scorers, if any."""
         revisions = {getattr(self._scorer(each), "revision", "") for each in task.checks()} - {""}
         return digest(sorted(revisions)) if revisions else ""
 
     def _scorer(self, task: Task) -> Scorer:
         spec = scorer_spec(task)
         if spec not in self._built:
-            self._built[spec] = SCORERS.find(_in_known_case(spec.strip())).build()
+            built = self._built[spec] = SCORERS.find(_in_known_case(spec.strip())).build()
+            if isinstance(built, judging.Judge):
+                built.loaded = self._judges
         return self._built[spec]
 
 

@@ -9,6 +9,9 @@ from msgspec import Meta
 from manyturn.core.errors import InputError, missing_extra
 from manyturn.core.interfaces import Model
 
+CHOICES_FIELD = "manyturn_choices"
+"""In `Options.extra`, texts to weigh; in the reply's `extra`, the probability of each."""
+
 
 def hf(
     target: str,

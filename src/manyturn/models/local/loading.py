@@ -15,10 +15,10 @@ from transformers.utils import logging
 
 from manyturn.models.local.chat import Chat
 from manyturn.models.local.engines import BatchEngine, PlainEngine
-from manyturn.models.local.generation import Generation
 from manyturn.models.local.linear import has_bfloat16, has_int8, speed_up
 from manyturn.models.local.packed import PackedModel
 from manyturn.models.local.source import Source
+from manyturn.models.local.weighing import begin
 from manyturn.models.local.worker import Loaded, Settings
 
 LARGE_WEIGHTS = 1e9
@@ -50,7 +50,7 @@ def serve(
 ) -> Loaded:
     """An engine for a model in memory. It changes the modules, but writes to no weight."""
     prepare = partial(
-        Generation,
+        begin,
         chat=chat,
         window=getattr(model.config.get_text_config(), "max_position_embeddings", 0) or sys.maxsize,
         vocabulary=len(model.get_input_embeddings().weight),

@@ -18,6 +18,9 @@ from manyturn.models.local.worker import Loaded, Settings, Worker
 class WorkerModel:
     """A model in this process, whose calls carry `name`. The first reply starts its worker."""
 
+    weighs_choices = True
+    """It understands `CHOICES_FIELD`."""
+
     def __init__(self, name: str, identity: str, start: Callable[[], Worker]) -> None:
         self.identity = identity
         self._name, self._start = name, start
