@@ -110,7 +110,7 @@ def model_loader(stack: AsyncExitStack) -> Callable[[ModelSource], NamedModel]:
 def make_plan(
     tasks: TaskSet,
     models: Sequence[NamedModel],
-    protocols: Sequence[str],
+    protocols: Sequence[str | Part[Env]],
     contexts: Sequence[str],
     options: Options,
     repeats: int,
@@ -120,25 +120,27 @@ def make_plan(
     tools: Toolset | None = None,
     stage: str | None = None,
     usual: Sequence[str] = ("full", "sharded"),
+    quiet: bool = False,
 ) -> Plan:
     """Cross models, protocols and contexts. Empty lists of the last two mean the defaults.
 
     The default protocols are the tasks' own, and the `usual` ones if some task names none.
     A `stage` sets these arms apart from others in the run that are alike but for their tasks.
-    It is a part of a plan that was made before, so it repeats no warning.
+    It is a part of a plan that was made before, so like a `quiet` one it repeats no warning.
     """
     if not models:
         raise InputError("There is no model to run. Give at least one.")
     if len({model.name for model in models}) < len({model.version for model in models}):
         raise InputError("Two different models have one name. Give each a `name` attribute.")
-    parts = [PROTOCOLS.find(spec) for spec in protocols or default_protocols(tasks, usual)]
+    named = protocols or default_protocols(tasks, usual)
+    parts = [PROTOCOLS.find(each) if isinstance(each, str) else each for each in named]
     planned = len(tasks.by_version) * len(models) * len(parts) * max(1, len(contexts)) * repeats
     if planned > MAX_EPISODES:
         raise InputError(
             f"This makes {planned:,} episodes, and one command plays at most {MAX_EPISODES:,}. "
             "Use fewer repeats, tasks or arms."
         )
-    warn: _Warn = log.debug if stage else log.warning
+    warn: _Warn = log.debug if stage or quiet else log.warning
     if user and not any("user" in part.wants for part in parts):
         warn("No protocol here has a simulated user, so --user does nothing. Try sharded.")
     tools = tools or Toolset()

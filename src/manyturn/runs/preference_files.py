@@ -92,7 +92,8 @@ def _parts(
     chosen, rejected = (_messages(given[key], key, "assistant") for key in ("chosen", "rejected"))
     if not all(any(each.role == "assistant" for each in side) for side in (chosen, rejected)):
         raise InputError("chosen and rejected must each hold a reply of the assistant. Add one.")
-    if not prompt or chosen[0].role != "assistant":  # Each side is the whole conversation.
+    opens_itself = isinstance(given.get("prompt"), str) and chosen[0].role != "assistant"
+    if not prompt or opens_itself or chosen[0] == prompt[0]:  # Each side is a whole conversation.
         prompt = _shared_opening(chosen, rejected)
         chosen, rejected = chosen[len(prompt) :], rejected[len(prompt) :]
     if not prompt:

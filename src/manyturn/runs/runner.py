@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 from manyturn.core.calls import Reply
 from manyturn.core.episodes import Episode
 from manyturn.core.errors import FatalError
 from manyturn.core.tasks import Task
+from manyturn.envs.users.audit import SPOILED
 from manyturn.runs.budget import Budget, BudgetSpentError, tokens_of
 from manyturn.runs.plan import Plan, PlannedArm
 from manyturn.runs.player import Job, Player, failed
@@ -21,8 +23,38 @@ log = logging.getLogger("manyturn")
 
 MAX_ERRORS_IN_A_ROW = 100
 
+OnReply: TypeAlias = Callable[[Reply], None]
 
-class _Due(NamedTuple):
+
+class Work(Protocol):
+    """One episode to play, or several of one task that depend on each other."""
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def turns(self) -> int:
+        """The replies to expect."""
+
+
+W = TypeVar("W", bound=Work)
+
+
+class Outcome(NamedTuple):
+    """What a piece of work cost, and why it failed if it did."""
+
+    tokens: int
+    failure: str | None = None
+
+    @classmethod
+    def of(cls, episode: Episode) -> Self:
+        tokens = sum(map(tokens_of, episode.calls()))
+        return cls(tokens, None if episode.score else episode.ending.reason)
+
+
+class Planned(NamedTuple):
+    """An episode of a plan, and its place in the store."""
+
     slot: Slot
     task: Task
     arm: PlannedArm
@@ -36,16 +68,32 @@ async def run_plan(
     plan: Plan, store: Store, *, concurrency: int, budget: Budget, progress: Progress
 ) -> None:
     """Play each episode that the store lacks. A `FatalError` stops it, with the rest left due."""
-    runner = _Runner(plan, store, budget, progress)
-    jobs = list(_jobs(plan, store))
-    done = store.expect(job.slot for job in jobs)
-    due = [job for job in jobs if job.slot not in done]
-    with progress.showing(len(jobs), len(jobs) - len(due), sum(job.turns for job in due)):
-        await runner.play_all(due, concurrency)
+    player, warn_once = Player(plan, store, budget), cache(log.warning)
+
+    def save(due: Planned, episode: Episode) -> Outcome:
+        summary = summarise(episode)
+        store.save_episode(due.slot, episode, summary)
+        if summary.prompt_cut:
+            warn_once(f"{due.arm.model.name} seems to cut long prompts silently.")
+        return Outcome.of(episode)
+
+    async def play(due: Planned, on_reply: OnReply) -> Outcome:
+        job = Job.planned(plan, due.task, due.arm, due.slot.repeat)
+        try:
+            return save(due, await player.play(job, on_reply=on_reply))
+        except FatalError:
+            raise
+        except Exception as error:  # From storing the state of the user's own Env.
+            return save(due, failed(error))
+
+    planned = list(enter_plan(plan, store))
+    done = store.expect(each.slot for each in planned)
+    left = [each for each in planned if each.slot not in done]
+    await Runner(play, concurrency, budget, progress).run(left, total=len(planned))
 
 
-def _jobs(plan: Plan, store: Store) -> Iterator[_Due]:
-    """Task by task, so that a run that stops early still holds pairs."""
+def enter_plan(plan: Plan, store: Store) -> Iterator[Planned]:
+    """Add the tasks and arms. Episodes come task by task, so a run cut short still holds pairs."""
     tasks = plan.tasks
     task_numbers = store.add_tasks(tasks.by_version, tasks.source, tasks.source_ids)
     arm_numbers = store.add_arms(
@@ -56,77 +104,79 @@ def _jobs(plan: Plan, store: Store) -> Iterator[_Due]:
         for repeat in range(plan.repeats):
             for arm_number, arm in zip(arm_numbers, plan.arms, strict=True):
                 if task.id in arm.turns:
-                    yield _Due(Slot(task_number, arm_number, repeat), task, arm)
+                    yield Planned(Slot(task_number, arm_number, repeat), task, arm)
 
 
-class _Runner:
-    def __init__(self, plan: Plan, store: Store, budget: Budget, progress: Progress) -> None:
-        self.plan, self.store, self.budget, self.progress = plan, store, budget, progress
-        self.player = Player(plan, store, budget)
-        self.running = 0
-        self.vacancy = asyncio.Event()
-        self.out_of_budget: BudgetSpentError | None = None
-        self.errors_in_a_row = 0
-        self.warned: set[str] = set()
+class Runner(Generic[W]):
+    """Does many pieces of work at once, within a budget. `play` saves what each one gives."""
 
-    async def play_all(self, jobs: Sequence[_Due], concurrency: int) -> None:
+    def __init__(
+        self,
+        play: Callable[[W, OnReply], Awaitable[Outcome]],
+        concurrency: int,
+        budget: Budget,
+        progress: Progress,
+    ) -> None:
+        self._play, self._concurrency = play, concurrency
+        self._budget, self._progress = budget, progress
+        self._running = self._errors_in_a_row = 0
+        self._vacancy = asyncio.Event()
+        self._out_of_budget: BudgetSpentError | None = None
+        self._warned = False
+
+    async def run(self, due: Sequence[W], *, total: int) -> None:
+        """Do what is due, out of a `total` that counts the work of earlier commands too."""
+        with self._progress.showing(total, total - len(due), sum(work.turns for work in due)):
+            try:
+                async with asyncio.TaskGroup() as group:
+                    for work in due:
+                        await self._room()
+                        if self._out_of_budget:
+                            break
+                        self._running += 1
+                        group.create_task(self._do(work))
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from failures.exceptions[0].__cause__
+            if self._out_of_budget:
+                raise self._out_of_budget
+
+    async def _room(self) -> None:
+        while self._running >= self._concurrency or not self._budget.has_room(self._running):
+            self._vacancy.clear()
+            await self._vacancy.wait()
+
+    async def _do(self, work: W) -> None:
+        watch = _Watch(self._progress, work.turns)
         try:
-            async with asyncio.TaskGroup() as group:
-                for job in jobs:
-                    while self.running >= concurrency or not self.budget.has_room(self.running):
-                        self.vacancy.clear()
-                        await self.vacancy.wait()
-                    if self.out_of_budget:
-                        break
-                    self.running += 1
-                    group.create_task(self.play(job))
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from failures.exceptions[0].__cause__
-        if self.out_of_budget:
-            raise self.out_of_budget
-
-    async def play(self, job: _Due) -> None:
-        watch = _Watch(self.progress, job.turns)
-        planned = Job.planned(self.plan, job.task, job.arm, job.slot.repeat)
-        try:
-            self.save(job, await self.player.play(planned, on_reply=watch.note), watch.turns_left)
+            outcome = await self._play(work, watch.note)
+            self._count(work, outcome, watch.turns_left)
         except BudgetSpentError as error:
             # Not raised yet: that would cancel calls that are already being paid for.
-            self.out_of_budget = error
-        except FatalError:
-            raise
-        except Exception as error:  # From storing the state of the user's own Env.
-            self.save(job, failed(error), watch.turns_left)
+            self._out_of_budget = error
         finally:
-            self.running -= 1
-            self.vacancy.set()
+            self._running -= 1
+            self._vacancy.set()
 
-    def save(self, job: _Due, episode: Episode, turns_left: int) -> None:
-        summary = summarise(episode)
-        self.store.save_episode(job.slot, episode, summary)
-        self.budget.note_episode(sum(map(tokens_of, episode.calls())))
-        self.progress.add_episode(
-            turns_left - 1, self.budget.spent_tokens, failed=not episode.score
+    def _count(self, work: W, outcome: Outcome, turns_left: int) -> None:
+        tokens, failure = outcome
+        self._budget.note_episode(tokens)
+        self._progress.add_episode(
+            turns_left - 1, self._budget.spent_tokens, failed=failure is not None
         )
-        self.progress.add_turn()
-        if summary.prompt_cut:
-            self.warn_once("cut", f"{job.arm.model.name} seems to cut long prompts silently.")
-        if episode.score:
-            self.errors_in_a_row = 0
+        self._progress.add_turn()
+        if failure is None:
+            self._errors_in_a_row = 0
             return
-        self.warn_once("error", f"Task {job.task.id!r} failed, unscored: {summary.reason}")
+        if not self._warned:
+            self._warned = True
+            log.warning(f"Task {work.task.id!r} failed, unscored: {failure}")
         # A spoiled episode recurs on each resume, which must still get past it.
-        self.errors_in_a_row += not summary.spoiled
-        if self.errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
+        self._errors_in_a_row += not failure.startswith(SPOILED)
+        if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
             raise FatalError(
                 f"{MAX_ERRORS_IN_A_ROW} episodes in a row failed, so the run stopped. "
-                f"The last: {summary.reason}"
+                f"The last: {failure}"
             )
-
-    def warn_once(self, kind: str, text: str) -> None:
-        if kind not in self.warned:
-            self.warned.add(kind)
-            log.warning(text)
 
 
 @dataclass(slots=True)

@@ -1,0 +1,1 @@
+"""Making preference pairs from the episodes of a run."""

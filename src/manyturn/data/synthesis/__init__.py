@@ -1,0 +1,1 @@
+"""Making conversations to train on, and keeping those that pass their checks."""

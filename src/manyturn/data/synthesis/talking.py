@@ -1,0 +1,139 @@
+"""Free talk for a set number of turns, with a model that writes each message of the user."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from manyturn.context.reading import transcript
+from manyturn.core.episodes import Ending, Episode, Score, Step
+from manyturn.core.hashing import digest
+from manyturn.core.interfaces import Env, Model
+from manyturn.core.messages import Message
+from manyturn.core.registry import Part
+from manyturn.core.tasks import Task
+from manyturn.data.sifting import RejectedError
+from manyturn.envs.dialogue import Dialogue, Steps, finish
+from manyturn.envs.users import voice
+from manyturn.envs.users.asking import Asker
+from manyturn.envs.users.audit import ATTEMPTS
+from manyturn.envs.users.facts import echoes, terms
+from manyturn.envs.users.personas import manner
+from manyturn.envs.users.playing import Simulated
+from manyturn.scorers import TaskScorer
+
+CHECKS = {"repetition": "a message that repeats an earlier one"}
+HINTS = {
+    "user": "Write as the user, who wants something, in one or two short sentences.",
+    "repetition": "Ask something that has not been asked or said yet.",
+}
+"""What the user's model is told after a draft that failed each check."""
+
+_ROLE = (
+    "You write the messages of a person who is using a chat assistant. You never write the "
+    "assistant's part. Give only the words that the person types, in one or two sentences."
+)
+_ALIKE = 0.8
+_PLEASANTRIES = terms(
+    "thanks thank bye goodbye cheers appreciate perfect great awesome got makes sense sounds good "
+    "really very helpful help lot try ok okay advice tips day nice"
+)
+
+_Test = Callable[[Task, Sequence[Message], str], None]
+"""Takes what was said before and a new text, and raises `RejectedError` if it will not do."""
+
+
+@dataclass(frozen=True, slots=True)
+class Talk:
+    """One kind of conversation."""
+
+    name: str
+    request: Callable[[Task, str], str]
+    """Asks for the user's next message, given the transcript so far."""
+    hints: dict[str, str]
+    test_message: _Test = lambda task, earlier, text: None
+    test_reply: _Test = lambda task, earlier, text: None
+
+    def protocol(self, turns: int, judge_version: str = "") -> Part[Env]:
+        """Other turns or another judge make another arm, which supersedes the earlier one."""
+        revision = digest(turns, judge_version)
+        return Part(self.name, self._env, (), {"turns": turns}, ("task", "seed", "user"), revision)
+
+    def _env(self, task: Task, seed: int, user: Model, turns: int) -> Env:
+        writer = _Writer(self, task, Asker(user, seed))
+
+        async def play(chat: Dialogue) -> Steps:
+            try:
+                for _ in range(turns):
+                    yield chat.say(await writer.write(said(chat.messages)))
+                    *earlier, reply = said(chat.messages)
+                    _refuse_repeat(earlier, voice.spoken(reply), "assistant")
+                    self.test_reply(task, earlier, voice.spoken(reply))
+            except (
+                RejectedError
+            ) as rejection:  # The turns after a bad one are not worth paying for.
+                yield Step(score=Score(0.0, list(rejection.fault)), ending=Ending())
+            yield finish(Score(1.0))
+
+        return Simulated(task, TaskScorer(), play, writer, turns=turns)
+
+
+async def check_ending(episode: Episode) -> None:
+    """Raise again the rejection with which a talk ended."""
+    if episode.score and episode.score.extracted:
+        raise RejectedError(*episode.score.extracted)
+
+
+def said(messages: Sequence[Message]) -> list[Message]:
+    """The conversation as the user sees it, with no system prompt or reasoning."""
+    spoken = (each for each in messages if each.role != "system")
+    return [Message(each.role, voice.spoken(each)) for each in spoken]
+
+
+class _Writer:
+    """It is shown the talk as a text, since weak models slip into the other role in a chat."""
+
+    def __init__(self, talk: Talk, task: Task, asker: Asker) -> None:
+        self.asker, self._talk, self._task = asker, talk, task
+        self._redrafts = 0
+
+    def metrics(self) -> dict[str, float]:
+        return {"user_redrafts": float(self._redrafts)}
+
+    async def write(self, earlier: Sequence[Message]) -> str:
+        persona = manner(self._task.meta.get("persona"))
+        system = Message("system", _ROLE + (f"\n\nThe person: {persona}" if persona else ""))
+        request, hint, attempts = self._talk.request(self._task, transcript(earlier)), "", 0
+        while True:
+            reply = await self.asker.as_user([system, Message("user", f"{request} {hint}".strip())])
+            text = voice.unwrapped(voice.without_stop(voice.spoken(reply.message))[0])
+            try:
+                if reply.truncated:
+                    raise RejectedError("user", f"it did not stop: {text}")
+                self._test(earlier, text)
+                return text
+            except RejectedError as rejection:
+                if (attempts := attempts + 1) == ATTEMPTS:
+                    raise
+                self._redrafts += 1
+                hint = self._talk.hints[rejection.fault.check]
+
+    def _test(self, earlier: Sequence[Message], text: str) -> None:
+        if not text:
+            raise RejectedError("user", "it said nothing")
+        if voice.sounds_like_assistant(text):
+            raise RejectedError("user", f"it spoke as the assistant: {text}")
+        if echoes(text, " ".join([_ROLE, *self._talk.hints.values()])):
+            raise RejectedError("user", f"it repeated its instructions: {text}")
+        if voice.is_thanks(text) and len(terms(text) - _PLEASANTRIES) < 2:
+            raise RejectedError("user", f"it only took leave: {text}")
+        _refuse_repeat(earlier, text, "user", "assistant")
+        self._talk.test_message(self._task, earlier, text)
+
+
+def _refuse_repeat(earlier: Sequence[Message], text: str, *roles: str) -> None:
+    """A reply may be a small edit of the last, so only the user's words are compared loosely."""
+    new = terms(text) if "user" in roles else set()
+    for message in earlier:
+        old = terms(message.text) if new else set()
+        alike = len(new & old) >= _ALIKE * len(new | old) > 0
+        if message.role in roles and (alike or message.text.split() == text.split()):
+            raise RejectedError("repetition", text)
