@@ -52,6 +52,15 @@ COMMIT;
 """
 
 
+def is_run(path: Path) -> bool:
+    """Whether this is an SQLite file. A pipe is left unread."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(16) == b"SQLite format 3\0"
+    return False
+
+
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
     """Open a run that exists, even while another process writes to it."""

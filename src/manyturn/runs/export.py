@@ -1,13 +1,14 @@
-"""Episodes as JSON Lines."""
+"""Episodes as JSON Lines, and back."""
 
 import json
 from collections.abc import Iterable, Iterator
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from manyturn.core.calls import Call
-from manyturn.core.episodes import Episode
+from manyturn.core.episodes import Episode, Turn
+from manyturn.core.errors import InputError
 from manyturn.core.messages import Json, Message
 
 EXPORT_VERSION = 1
@@ -55,6 +56,46 @@ def episode_record(episode: Episode) -> dict[str, Json]:
         }
     )
     return record
+
+
+def episode_from(record: dict[str, Json]) -> Episode:
+    """The episode of an exported line. Damage is a `LookupError`, `TypeError` or `ValueError`."""
+    if record["version"] != EXPORT_VERSION:
+        raise InputError(
+            f"This line has format {record['version']!r}, and this manyturn reads "
+            f"{EXPORT_VERSION}. Upgrade manyturn to import it."
+        )
+    messages = tuple(map(Message.from_dict, record["messages"]))
+    calls: dict[int, list[Call]] = {number: [] for number in range(len(record["turns"]) + 1)}
+    for call in record["calls"]:
+        calls[call["turn"]].append(_call_from(call, messages))
+    turns = tuple(
+        replace(msgspec.convert(turn | {"reward": reward}, Turn), calls=tuple(calls[number]))
+        for number, (turn, reward) in enumerate(
+            zip(record["turns"], record["rewards"], strict=True), 1
+        )
+    )
+    grade = {
+        "value": record["score"],
+        "extracted": record["extracted"],
+        "metrics": record["metrics"],
+    }
+    rest = {key: record[key] for key in ("ending", "state", "task", "arm", "repeat", "branch")}
+    rest |= {"messages": (), "turns": (), "score": None if record["score"] is None else grade}
+    episode = msgspec.convert(rest, Episode)
+    if not (episode.task and episode.arm and 0 <= episode.repeat < 2**31):
+        raise InputError("This episode lacks its `task`, `arm` or `repeat`. Export it again.")
+    if not all(0 <= turn.position <= len(messages) for turn in turns):
+        raise InputError("A turn's `position` is outside `messages`. Export the episode again.")
+    return replace(episode, messages=messages, turns=turns, opening_calls=tuple(calls[0]))
+
+
+def _call_from(record: dict[str, Json], transcript: tuple[Message, ...]) -> Call:
+    sent = transcript[: record["prefix"]] + tuple(map(Message.from_dict, record["messages"]))
+    call = msgspec.convert(
+        record | {"messages": (), "reply": Message.from_dict(record["reply"])}, Call
+    )
+    return replace(call, messages=sent)
 
 
 def _call_record(call: Call, turn: int, transcript: tuple[Message, ...]) -> dict[str, Json]:

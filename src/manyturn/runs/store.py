@@ -36,9 +36,9 @@ class Origin(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_store(path: Path) -> Iterator["Store"]:
+def open_store(path: Path, *, private: bool = False) -> Iterator["Store"]:
     """Open or create a run, as its only writer."""
-    with database.writing(path) as connection:
+    with database.writing(path, private=private) as connection:
         # Hashes are keys, so each call touches pages all over the file.
         connection.execute("PRAGMA cache_size = -16000")
         connection.execute("PRAGMA wal_autocheckpoint = 8000")
@@ -149,6 +149,12 @@ class Store:
                 sql.execute("DELETE FROM arms WHERE number >= ?", (min(own),))
             for origin, episode in episodes:
                 self._insert_episode(self._slot(origin, episode), episode, summarise(episode))
+
+    @contextlib.contextmanager
+    def batch(self) -> Iterator[tuple[sqlite3.Connection, Packer]]:
+        """One transaction, for a writer with queries of its own."""
+        with self._transaction() as sql:
+            yield sql, self._packer
 
     def _slot(self, origin: Origin, episode: Episode) -> Slot:
         sql, task, arm = self._connection, episode.task, episode.arm

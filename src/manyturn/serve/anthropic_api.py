@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from manyturn.core.calls import Call, Options, Usage
 from manyturn.core.messages import Json, Message
-from manyturn.models.http.anthropic_wire import read_blocks, write_blocks
-from manyturn.models.http.wire import BLOCKS_FIELD, EMPTY_TEXT, given
+from manyturn.models.http.anthropic_requests import read_tool, read_turn
+from manyturn.models.http.anthropic_wire import write_blocks
+from manyturn.models.http.wire import BLOCKS_FIELD, EMPTY_TEXT
 from manyturn.serve.dialect import Chat, encode
 from manyturn.serve.errors import RefusalError
 
@@ -55,11 +56,11 @@ class AnthropicDialect:
             top_p=asked.top_p,
             max_tokens=asked.max_tokens,
             stop=asked.stop_sequences or (),
-            tools=tuple(map(_read_tool, asked.tools or ())),
+            tools=tuple(map(read_tool, asked.tools or ())),
             extra={k: v for k, v in fields.items() if k not in _KNOWN and v is not None},
         )
         system = [{"role": "system", "content": asked.system}] if asked.system else []
-        pairs = [pair for turn in system + fields["messages"] for pair in _read_turn(turn)]
+        pairs = [pair for turn in system + fields["messages"] for pair in read_turn(turn)]
         originals = {id(message): original for message, original in pairs}
         return Chat(fields, tuple(message for message, _ in pairs), originals, options)
 
@@ -150,47 +151,6 @@ class AnthropicEvents:
     def _stop(self) -> bytes:
         self._index += 1
         return _event("content_block_stop", index=self._index - 1)
-
-
-def _read_turn(turn: dict[str, Json]) -> Iterator[tuple[Message, dict[str, Json]]]:
-    role, content = turn["role"], turn["content"]
-    if isinstance(content, str):
-        yield Message(role, content), turn
-    elif role == "assistant":
-        yield read_blocks(content), turn
-    else:
-        for block in content:
-            if block["type"] == "tool_result":
-                result = {"role": "tool", "tool_call_id": block["tool_use_id"]}
-                result |= given(
-                    content=_parts(block.get("content")), is_error=block.get("is_error")
-                )
-                yield Message.from_dict(result), turn | {"content": [block]}
-        if (rest := [block for block in content if block["type"] != "tool_result"]) or not content:
-            yield (
-                Message.from_dict({"role": role, "content": _parts(rest)}),
-                turn | {"content": rest},
-            )
-
-
-def _parts(content: Json) -> Json:
-    return list(map(_part, content)) if isinstance(content, list) else content
-
-
-def _part(block: dict[str, Json]) -> dict[str, Json]:
-    match block:
-        case {"type": "image", "source": {"media_type": kind, "data": data}} if len(block) == 2:
-            return {"type": "image_url", "image_url": {"url": f"data:{kind};base64,{data}"}}
-    return block
-
-
-def _read_tool(tool: dict[str, Json]) -> dict[str, Json]:
-    if "input_schema" not in tool:  # One that Anthropic defines.
-        return tool
-    function = given(
-        name=tool["name"], description=tool.get("description"), parameters=tool["input_schema"]
-    )
-    return {"type": "function", "function": function}
 
 
 def _write_turn(message: Message) -> dict[str, Json]:

@@ -22,7 +22,7 @@ from manyturn.tasks.formats.values import (
 
 _GAP = re.compile(r"[\s,]*")
 _COLON = re.compile(r"\s*:\s*")
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def json_records(text: str, hints: Hints) -> Iterator[Located]:
@@ -56,7 +56,7 @@ class _Cursor:
     def __init__(self, text: str, as_written: bool, position: int = 0) -> None:
         self.text = text
         self.position = position
-        self.decode = _DECODERS[as_written].raw_decode
+        self.decode = DECODERS[as_written].raw_decode
         self._line, self._counted = 1, 0
 
     def line(self) -> int:
@@ -74,15 +74,15 @@ class _Cursor:
         try:
             value, self.position = self.decode(self.text, start)
         except json.JSONDecodeError as error:
-            raise FormatError(_explain(error, line), line) from error
+            raise FormatError(explain(error, line), line) from error
         except RecursionError as error:
             raise FormatError(TOO_DEEP, line) from error
         except FormatError as error:
             raise FormatError(str(error), line) from error
         source = self.text[start : self.position]
-        if source.count("[") + source.count("{") > MAX_DEPTH and _too_deep(value):
+        if too_deep(value, source):
             raise FormatError(TOO_DEEP, line)
-        if _SURROGATE.search(source) and _has_half_character(value):
+        if SURROGATE.search(source) and _has_half_character(value):
             raise FormatError(
                 "An escape from \\ud800 to \\udfff is half a character. Complete or remove it.",
                 line,
@@ -114,7 +114,7 @@ class _Cursor:
         return self.array()
 
 
-def _explain(error: json.JSONDecodeError, line: int) -> str:
+def explain(error: json.JSONDecodeError, line: int) -> str:
     rest = error.doc[error.pos : error.pos + 60].partition("\n")[0]
     cause = error.msg.removesuffix(" at").removesuffix(" starting")
     place = f"column {error.colno}"
@@ -126,7 +126,9 @@ def _explain(error: json.JSONDecodeError, line: int) -> str:
     )
 
 
-def _too_deep(value: Json) -> bool:
+def too_deep(value: Json, source: str) -> bool:
+    if source.count("[") + source.count("{") <= MAX_DEPTH:
+        return False
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_DEPTH):
         level = [
@@ -159,7 +161,7 @@ def _constant(text: str) -> str | None:
     return None if text == "NaN" else text  # NaN is how pandas writes a blank
 
 
-_DECODERS = {
+DECODERS = {
     as_written: json.JSONDecoder(
         object_pairs_hook=_object, parse_float=parse, parse_int=parse, parse_constant=_constant
     )

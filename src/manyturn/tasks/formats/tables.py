@@ -13,17 +13,15 @@ MAX_TITLE_ROWS = 30
 MAX_COLUMNS = 20_000
 
 _DELIMITERS = ",\t;|"
-_MARKDOWN_RULE = re.compile(r"[-:]+")
+MARKDOWN_RULE = re.compile(r"[-:]+")
 _DECLARED = re.compile(r'"?sep=([^\w"\n])"?[,;\t ]*\n', re.IGNORECASE)
 
 
 def table_records(text: str, hints: Hints) -> Iterator[Located]:
     """The rows under the header, by column name."""
-    delimiters, first = _DELIMITERS, 1
-    if declared := _DECLARED.match(text):
-        text, delimiters, first = text[declared.end() :], declared[1], 2
-    delimiter, (header_line, header) = _find_header(text, delimiters, first, hints)
-    names = _column_names(header, header_line)
+    text, delimiters, first = after_declaration(text)
+    delimiter, (header_line, header) = find_header(text, delimiters, first, hints)
+    names = column_names(header, header_line)
     rows = [row for row in split_rows(text, delimiter, first) if row[0] > header_line]
     _check_widths(rows, header, delimiter, hints)
     # A first column without a name holds the row numbers that pandas and R write.
@@ -32,7 +30,7 @@ def table_records(text: str, hints: Hints) -> Iterator[Located]:
         cells = [cell.strip() for cell in padded]
         if cells == names:  # files joined end to end repeat their header
             continue
-        if delimiter == "|" and _MARKDOWN_RULE.fullmatch("".join(cells)):
+        if delimiter == "|" and MARKDOWN_RULE.fullmatch("".join(cells)):
             continue
         for index in unnamed:
             if index < len(cells) and cells[index]:
@@ -46,7 +44,13 @@ def table_records(text: str, hints: Hints) -> Iterator[Located]:
         yield Located(record, line, delimiter)
 
 
-def _find_header(text: str, delimiters: str, first: int, hints: Hints) -> tuple[str, Row]:
+def after_declaration(text: str) -> tuple[str, str, int]:
+    """The text after any `sep=` line, the delimiters that it may use, and its first line."""
+    declared = _DECLARED.match(text)
+    return (text[declared.end() :], declared[1], 2) if declared else (text, _DELIMITERS, 1)
+
+
+def find_header(text: str, delimiters: str, first: int, hints: Hints) -> tuple[str, Row]:
     """The first row with two known names; or else with one; or else the first of the widest."""
     candidates = []
     for delimiter in delimiters:
@@ -66,7 +70,7 @@ def _find_header(text: str, delimiters: str, first: int, hints: Hints) -> tuple[
     return max(candidates, key=lambda candidate: candidate[0])[1:]
 
 
-def _column_names(header: list[str], line: int) -> list[str]:
+def column_names(header: list[str], line: int) -> list[str]:
     if len(header) > MAX_COLUMNS:
         raise FormatError(f"A table may have {MAX_COLUMNS:,} columns. Remove some.", line)
     names = [cell.strip() for cell in header]

@@ -8,7 +8,11 @@ from manyturn.tasks.formats.values import FormatError
 
 MAX_FILE_BYTES = 512 * 2**20
 
-_SAVE_AS_UTF8 = 'Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").'
+DAMAGED = (
+    "The text is damaged, or is not in UTF-8, UTF-16 or Windows-1252. "
+    'Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").'
+)
+
 _FENCE = re.compile(r"\s*```\w* *\n")
 _NOT_TEXT = {
     b"PK\x03\x04": "This is a spreadsheet or a zip archive. Save the sheet as CSV, or unzip it.",
@@ -33,9 +37,7 @@ _MARKS = {
 def read_text(path: Path) -> str:
     """A file's text, with `\\n` for every line ending and no byte-order mark."""
     data = _read_bytes(path)
-    for start, message in _NOT_TEXT.items():
-        if data.startswith(start):
-            raise FormatError(message)
+    refuse_other_kinds(data)
     text = _decode(data).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     # Files that were joined end to end have a mark at the start of each part.
     text = text.lstrip("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a")
@@ -49,6 +51,24 @@ def read_text(path: Path) -> str:
     if not text or text.isspace():
         raise FormatError("The file is empty. Add a record to it.")
     return text
+
+
+def refuse_other_kinds(head: bytes) -> None:
+    """Raise `FormatError` if a file that begins so is known not to be text."""
+    for start, message in _NOT_TEXT.items():
+        if head.startswith(start):
+            raise FormatError(message)
+
+
+def encoding_of(head: bytes) -> str:
+    """The encoding of a text that begins so, and may go on."""
+    if declared := _declared(head):
+        return declared
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head)
+    except UnicodeDecodeError:
+        return "cp1252" if _is_windows_1252(head) else "utf-8"
+    return "utf-8"
 
 
 def _without_fence(text: str) -> str:
@@ -77,20 +97,22 @@ def _read_bytes(path: Path) -> bytes:
     raise FormatError(f"A file may have {MAX_FILE_BYTES // 2**20} MiB, and this is more. Split it.")
 
 
-def _decode(data: bytes) -> str:
+def _declared(data: bytes) -> str | None:
     declared = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
     if not declared and re.match(rb"([\t-~]\0){2}|(\0[\t-~]){2}", data):
         declared = "utf-16-le" if data[0] else "utf-16-be"
+    return declared
+
+
+def _decode(data: bytes) -> str:
+    declared = _declared(data)
     try:
         return data.decode(declared or "utf-8")
     except UnicodeDecodeError as error:
         if not declared and (b"\0" in data or _is_windows_1252(data)):
             return data.decode("cp1252", "replace")
         line = data.count(b"\n", 0, error.start) + 1
-        raise FormatError(
-            f"The text is damaged, or is not in UTF-8, UTF-16 or Windows-1252. {_SAVE_AS_UTF8}",
-            line,
-        ) from error
+        raise FormatError(DAMAGED, line) from error
 
 
 def _is_windows_1252(data: bytes) -> bool:

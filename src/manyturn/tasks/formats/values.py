@@ -1,8 +1,10 @@
 """What every format gives and takes."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -11,6 +13,10 @@ from manyturn.core.messages import Json
 
 MAX_DEPTH = 100
 TOO_DEEP = f"Lists and objects may be nested {MAX_DEPTH} deep, and these go deeper. Flatten them."
+MAX_RECORD_CHARS = 64 * 2**20
+TOO_LONG = f"A record may have {MAX_RECORD_CHARS // 2**20} Mi characters. Split this one up."
+
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 class Located(Struct, frozen=True):
@@ -20,6 +26,25 @@ class Located(Struct, frozen=True):
     line: int
     delimiter: str | None = None
     """What separates the cells, if the record is a row of a table."""
+
+
+class Item(NamedTuple):
+    """A value from a stream. One with a `fault` holds what could be read of it, if anything."""
+
+    value: Json
+    line: int
+    """From 1; 0 where there are no lines."""
+    array: int = 0
+    """Counts the top-level JSON arrays, from 1; 0 for a value outside them."""
+    index: int = 0
+    """Its position, from 1, where the line does not tell it from others."""
+    fault: str = ""
+    cells: bool = False
+    """Whether it is a row of CSV, whose values are all text."""
+
+    def place(self, name: str) -> str:
+        line = f", line {self.line}" if self.line else ""
+        return f"{name}{line}, record {self.index}" if self.index else name + line
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +101,11 @@ def located(value: Json, line: int) -> Located:
             line,
         )
     return Located(value, line)
+
+
+def is_damaged(text: str) -> bool:
+    """Whether text that was decoded with `surrogateescape` held bytes of another encoding."""
+    return not text.isascii() and _ESCAPED_BYTE.search(text) is not None
 
 
 def excerpt(value: object) -> str:
