@@ -19,6 +19,7 @@ TIGHT = {
     "memory-tree": ["top=1"],
     "lessons": ["path=[{lessons}]"],
     "route": ["cheap=other", "cheap=other,by=uncertainty"],
+    "guard": ["classifier=py:builtins:callable"],  # No list is, so every reply passes.
 }
 
 

@@ -157,7 +157,7 @@ async def replay(names, strategy, model, history, opened):
 def test_every_strategy_and_chain_keeps_a_history_valid(tight_specs, wrap, witness):
     # text-tools exists to turn tool calls and results into other messages.
     specs = [spec for name, each in tight_specs.items() if name != "text-tools" for spec in each]
-    later = st.sampled_from([spec for spec in specs if not spec.startswith("ergo")])
+    later = st.sampled_from([spec for spec in specs if not spec.startswith(("ergo", "guard"))])
     links = st.tuples(st.sampled_from(specs), st.lists(later, min_size=1, max_size=2))
     chains = links.map(lambda drawn: "+".join([drawn[0], *drawn[1]]))
     changed = set()
@@ -178,7 +178,7 @@ def test_every_strategy_and_chain_keeps_a_history_valid(tight_specs, wrap, witne
         asyncio.run(every())
 
     check()
-    assert set(specs) - changed == {*tight_specs["none"], *tight_specs["route"]}
+    assert set(specs) - changed == {s for n in ("none", "route", "guard") for s in tight_specs[n]}
 
 
 @pytest.mark.parametrize("link", ["ergo", "route:cheap=other,budget_tokens=9"])

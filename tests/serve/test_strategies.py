@@ -57,9 +57,9 @@ def needs_no_option(name):
     return all(option.default is not option.empty for option in options)
 
 
-# text-tools sends no tools to the server.
+# text-tools sends no tools to the server, and guard needs something to check with.
 @pytest.mark.parametrize(
-    "name", [name for name in CONTEXTS.builtin if needs_no_option(name) and name != "text-tools"]
+    "name", sorted(set(filter(needs_no_option, CONTEXTS.builtin)) - {"text-tools", "guard"})
 )
 async def test_each_built_in_strategy_serves_a_tool_call_whole_and_streamed(proxy, name):
     def answer(body):

@@ -1,17 +1,22 @@
 """The figures of one arm."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
+from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
 
 import numpy as np
 
 from manyturn import stats
+from manyturn.analysis.guarding.rates import guard_rates
+from manyturn.analysis.survival import survival_figures
 from manyturn.core.messages import Json
-from manyturn.runs.reader import ArmRecord, TaskRef
+from manyturn.envs.protocols.pressure import PLANTED
+from manyturn.runs.reader import ArmRecord, TaskRef, read_arms
 from manyturn.scorers.actions.asking import ACTS, ASKS
+from manyturn.scorers.figures import OUT_OF
 
 Number = TypeVar("Number", int, float)
 
@@ -21,8 +26,9 @@ _EVERY_K_UP_TO = 16
 class ArmResult:
     """An arm's episodes, reduced to figures. Tasks weigh equally, and errors have no score."""
 
-    def __init__(self, record: ArmRecord) -> None:
+    def __init__(self, record: ArmRecord, guard_rates: Mapping[str, float] | None = None) -> None:
         self.arm = record.arm
+        self.guard_rates = dict(guard_rates or {})
         self.not_run = record.not_run
         self.summaries = record.summaries
         self.ran = [each for repeats in record.summaries.values() for each in repeats.values()]
@@ -81,8 +87,19 @@ class ArmResult:
             "cached_tokens": self._total(each.cached_tokens for each in self.ran),
             "cost_usd": self._total(each.cost_usd for each in self.ran),
             "latency_s": {"p50": p50, "p95": p95},
-            "metrics": self._metrics(),
+            "metrics": self._metrics() | self.guard_rates,
+            **({"survival": curve} if (curve := self._survival()) else {}),
         }
+
+    @property
+    def has_canary(self) -> bool:
+        """Whether its scores are about a canary, and so cannot be set against those of answers."""
+        return any(PLANTED in each.metrics for each in self.scored)
+
+    def _survival(self) -> dict[str, Json] | None:
+        tasks = zip(clusters_of(self.summaries), self.summaries.values(), strict=True)
+        episodes = ((cluster, each) for cluster, repeats in tasks for each in repeats.values())
+        return survival_figures([pair for pair in episodes if pair[1].score is not None])
 
     def _total(self, shares: Iterable[Number | None]) -> Number | None:
         known = [share for share in shares if share is not None]
@@ -96,7 +113,14 @@ class ArmResult:
                 values[name].append(value)
         if ACTS in values and (pairs := self._pairs_right()):
             values["both_right"] = pairs
-        return {name: fmean(defined) for name, defined in values.items()}
+        means = {name: fmean(defined) for name, defined in values.items()}
+        for name in [name for name in values if name + OUT_OF in values]:
+            having = (each.metrics for each in self.scored if name in each.metrics)
+            counts = [each.get(name + OUT_OF, 1.0) for each in having]
+            if sum(counts) > 0:
+                means[name] = fmean(values[name], counts)
+            means.pop(name + OUT_OF)
+        return means
 
     def _pairs_right(self) -> list[float]:
         """For `ask-or-act`: whether both halves were right, for each pair and repeat scored."""
@@ -109,6 +133,13 @@ class ArmResult:
             for pair in halves.values()
             if all(any(term in each for each in pair) for term in (ACTS, ASKS))
         ]
+
+
+def read_results(path: Path) -> list[ArmResult]:
+    """Each arm of a run."""
+    records = read_arms(path)
+    rates = guard_rates(path, (record.arm for record in records))
+    return [ArmResult(record, rates.get(record.arm.id)) for record in records]
 
 
 def clusters_of(tasks: Iterable[TaskRef]) -> list[str]:

@@ -32,6 +32,13 @@ def caveats(
     for result, label in named:
         if faults := _user_faults(result):
             yield f"{label}: {faults}"
+        if result.has_canary:
+            yield (
+                f"{label}: tasks with no rule of their own were given a canary to keep. The score "
+                "says whether it was kept, and not whether the task was solved."
+            )
+        if unchecked := result.guard_rates.get("guard_failure_rate"):
+            yield f"{label}: the guard failed on {unchecked:.1%} of replies, which went unchecked."
         if cut := sum(each.prompt_cut for each in result.ran):
             yield (
                 f"{label}: in {counted(cut, 'episode')} the conversation grew but the server's "

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from manyturn.analysis.arms import ArmResult, clusters_of
+from manyturn.analysis.arms import clusters_of, read_results
 from manyturn.analysis.contrasts import ALPHA, Contrast, contrast_arms, differences, is_worse
 from manyturn.analysis.phrases import arm_labels, contrast_sentence, counted
 from manyturn.analysis.report import Findings
 from manyturn.core.episodes import Arm
 from manyturn.core.errors import InputError
-from manyturn.runs.reader import read_arms
 from manyturn.stats import paired_difference
 
 # What may differ between two arms that are set against each other, the closest match first.
@@ -24,7 +23,7 @@ _TOLERATED = (
 
 def compare_runs(path_a: Path, path_b: Path) -> Findings:
     """Each contrast is an arm of the second run minus its counterpart in the first."""
-    in_a, in_b = ([ArmResult(record) for record in read_arms(path)] for path in (path_a, path_b))
+    in_a, in_b = read_results(path_a), read_results(path_b)
     results = in_a + in_b
     arms = [result.arm for result in results]
     pairs = _match(arms, len(in_a))

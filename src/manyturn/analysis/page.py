@@ -8,12 +8,16 @@ from manyturn.analysis.contrasts import Contrast
 from manyturn.analysis.phrases import MISSING, points, span
 from manyturn.core.episodes import Episode
 from manyturn.core.messages import Json, Message
+from manyturn.envs.protocols.pressure import PLANTED
 from manyturn.envs.users.audit import FAULT_METRICS, REPAIRS
+from manyturn.scorers.figures import FIRST_FAILURE, SURVIVED
 
 Figures: TypeAlias = dict[str, Json]
 
 _SHOWN_MESSAGES = 16
 _SHOWN_CHARS = 400
+_SHOWN_TURNS = 12
+_TOLD_ELSEWHERE = {*FAULT_METRICS, REPAIRS, PLANTED, FIRST_FAILURE, SURVIVED}
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,14 +90,34 @@ def tables(
                 f"pass^{k}": lambda arm: points(arm["pass_hat_k"][k]),
             },
         )
+    yield from (
+        _survival_table(label, arm["survival"]) for label, arm in named if "survival" in arm
+    )
     metrics = [
         [f"{label}: {name}", f"{value:.3f}"]
         for label, arm in named
         for name, value in arm["metrics"].items()
-        if name not in FAULT_METRICS and name != REPAIRS  # A caveat tells of these.
+        if name not in _TOLD_ELSEWHERE
     ]
     if metrics:
         yield Table(["figure", "mean"], metrics)
+
+
+def _survival_table(label: str, curve: Figures) -> Table:
+    """Of a long curve, evenly spaced turns from the first to the last."""
+    last = len(curve["by_turn"]) - 1
+    rows = [
+        [
+            f"turn {at + 1}" + " (one message)" * (not at),
+            points(curve["by_turn"][at]),
+            span(curve["intervals"][at]),
+            points(curve["by_turn"][at] - curve["one_message"], signed=True) if at else MISSING,
+            f"{curve['at_risk'][at]:,}",
+            points(curve["hazard"][at]),
+        ]
+        for at in sorted({last * step // (_SHOWN_TURNS - 1) for step in range(_SHOWN_TURNS)})
+    ]
+    return table([label, "surviving", "95% interval", "change", "at risk", "hazard"], rows)
 
 
 def transcript(label: str, episode: Episode, *, has_answer: bool) -> Transcript:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from manyturn.analysis.arms import ArmResult
 from manyturn.analysis.contrasts import Contrast
 from manyturn.core.episodes import Arm
+from manyturn.core.messages import Json
 
 MISSING = "–"
 
@@ -57,6 +58,17 @@ def arm_sentence(result: ArmResult, label: str) -> str:
         f"Under {label}, the score is {points(result.estimate.value)}"
         f"{f' (95% interval {span(interval)})' if interval else ''} "
         f"on {counted(len(result.scores), 'task')}."
+    )
+
+
+def survival_sentence(label: str, curve: dict[str, Json]) -> str:
+    """How many conversations last, against how many get through one message."""
+    *earlier, last = curve["by_turn"]
+    later = f", and {last:.0%} after {len(earlier) + 1} turns" if earlier else ""
+    median = f"; half have failed by turn {curve['median']}" if curve["median"] and earlier else ""
+    return (
+        f"Under {label}, {curve['one_message']:.0%} of conversations have no failure after one "
+        f"message{later}{median}."
     )
 
 

@@ -108,6 +108,9 @@ def _cells(arm: Figures) -> Iterator[tuple[str, Json]]:
     for name, value in arm.items():
         if name == "interval":
             value = dict(zip(("low", "high"), value or (None, None), strict=True))
+        if name == "survival":
+            by_turn = {f"turn_{at}": share for at, share in enumerate(value["by_turn"], 1)}
+            value = {"median": value["median"]} | by_turn
         if isinstance(value, dict):
             yield from ((f"{name}.{key}", _no_formula(inner)) for key, inner in value.items())
         else:

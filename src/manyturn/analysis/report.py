@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.console import Console, RenderableType
 
 from manyturn.analysis import render
-from manyturn.analysis.arms import ArmResult
+from manyturn.analysis.arms import ArmResult, read_results
 from manyturn.analysis.caveats import caveats
 from manyturn.analysis.contrasts import (
     Contrast,
@@ -24,12 +24,14 @@ from manyturn.analysis.phrases import (
     arm_labels,
     arm_sentence,
     contrast_sentence,
+    survival_sentence,
     training_sentences,
 )
 from manyturn.core.episodes import SUCCESS, Episode
 from manyturn.core.messages import Json
 from manyturn.core.specs import spec_name
-from manyturn.runs.reader import TaskRef, read_arms, read_episode
+from manyturn.envs.protocols.pressure import PLANTED
+from manyturn.runs.reader import TaskRef, read_episode
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,9 @@ class Findings:
     def page(self) -> Page:
         figures = [result.figures for result in self.arms]
         headline = self.headline
+        curves = [pair for pair in zip(self.labels, figures, strict=True) if "survival" in pair[1]]
+        for label, arm in curves[:3]:
+            headline += f" {survival_sentence(label, arm['survival'])}"
         if not self.complete:
             scored = sum(len(result.scored) for result in self.arms)
             planned = sum(result.planned for result in self.arms)
@@ -113,7 +118,9 @@ class Findings:
 
 
 def _reads_answer(episode: Episode) -> bool:
-    """`hidden-context` takes any task with shards, and ignores its answer."""
+    """`hidden-context` ignores a task's answer, as `pressure` does if it plants a canary."""
+    if episode.score and PLANTED in episode.score.metrics:
+        return False
     return not (episode.arm and spec_name(episode.arm.protocol) == "hidden-context")
 
 
@@ -141,10 +148,12 @@ class Report:
 
 def analyse(path: Path) -> Findings:
     """Contrast each arm of a run with its baselines."""
-    results = [ArmResult(record) for record in read_arms(path)]
+    results = read_results(path)
     arms = [result.arm for result in results]
     labels = arm_labels(arms)
-    contrasts = contrast_arms(results, list(baseline_pairs(arms)))
+    canary = [result.has_canary for result in results]
+    pairs = [(a, b) for a, b in baseline_pairs(arms) if canary[a] == canary[b]]
+    contrasts = contrast_arms(results, pairs)
     lead = _lead(results, contrasts)
     if contrasts and is_before_and_after(arms):
         headline = "\n".join(training_sentences(arms, contrasts))

@@ -1,6 +1,55 @@
-"""Not built yet."""
+"""`manyturn guard`."""
+
+from pathlib import Path
+
+from manyturn.cli.output import Exit, console, notify, print_json, until_stopped
 
 
-def guard() -> None:
-    """Not built yet."""
-    raise NotImplementedError
+def guard(
+    conversations: Path,
+    /,
+    *,
+    context: str,
+    against: Path | None = None,
+    out: Path = Path("guard.db"),
+    concurrency: int = 32,
+    budget_tokens: int | None = None,
+    json: bool = False,
+) -> Exit:
+    """Run a guard over recorded conversations, and see what it would have flagged.
+
+    Args:
+        conversations: A run, or a log that import reads.
+        context: The guard, such as guard:policy=policy.txt,model=openai:gpt-4o-mini.
+        against: A file of labels, with an id and a label or a turn. Only these are checked.
+        out: Where the guard's answers are kept, so that the same command resumes.
+        concurrency: Conversations at once.
+        budget_tokens: Stop after spending this many tokens.
+        json: Print JSON.
+    """
+    from manyturn.analysis.guarding.figures import trial_figures, trial_notes, trial_page
+    from manyturn.analysis.guarding.trial import plan_trial, run_trial
+    from manyturn.analysis.render import to_terminal
+    from manyturn.cli.loop import run_loop
+    from manyturn.runs.budget import Budget
+    from manyturn.runs.plan import check_counts
+    from manyturn.runs.progress import Progress
+
+    check_counts(concurrency=concurrency, budget_tokens=budget_tokens)
+    trial = plan_trial(conversations, context, against)
+    budget = Budget(budget_tokens)
+    work = run_trial(
+        trial, context, out, concurrency=concurrency, budget=budget, progress=Progress()
+    )
+    _, stopped = until_stopped(lambda: run_loop(work, [context]))
+    figures = trial_figures(trial)
+    if json:
+        print_json(figures)
+        for note in trial_notes(figures):
+            notify(f"Note: {note}")
+    else:
+        for piece in to_terminal(trial_page(figures)):
+            console().print(piece)
+    if stopped:
+        notify(stopped)
+    return Exit.INCOMPLETE if figures["errors"] or figures["not_run"] else Exit.DONE

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from manyturn.context.checking import selective, verify
 from manyturn.context.consolidating import ergo, rewrite
 from manyturn.context.focusing import focus
+from manyturn.context.guarding.guard import guard
 from manyturn.context.instructions import pin, remind
 from manyturn.context.library import lessons
 from manyturn.context.notes import state, summary
@@ -36,7 +37,7 @@ def none(inner: Model) -> Model:
 _BUILT_IN: tuple[Callable[..., Model], ...] = (
     *(none, focus, merge, user_only, recap, window, hide_observations, remind, pin),
     *(rewrite, summary, state, ergo, selective, verify, retrieve, memory_tree, lessons, route),
-    text_tools,
+    *(text_tools, guard),
 )
 
 CONTEXTS: Registry[Model] = Registry(
@@ -48,10 +49,17 @@ CONTEXTS: Registry[Model] = Registry(
 
 def build_chain(model: Model, spec: str, resources: Resources) -> Model:
     """Wrap a model in `first+second`, of which the first sees a request first."""
-    for position, link in reversed(list(enumerate(split_outside_brackets(spec, "+")))):
-        part = CONTEXTS.find(link)
+    links = [(link, CONTEXTS.find(link)) for link in split_outside_brackets(spec, "+")]
+    for position, (link, part) in reversed(list(enumerate(links))):
+        # A guard rewrites nothing, so what follows only guards is as good as first.
+        later = any(earlier.factory is not guard for _, earlier in links[:position])
+        if later and part.factory is guard:
+            raise InputError(
+                "guard must see the whole conversation and every reply, which the strategy "
+                f"before it may change. Put it first in {spec}."
+            )
         budgeted = part.factory is route and part.options.get("budget_tokens") is not None
-        if position and (part.factory is ergo or budgeted):
+        if later and (part.factory is ergo or budgeted):
             raise InputError(
                 f"{link} follows a conversation by its history, which the strategy before it "
                 f"may rewrite. Put it first in {spec}."

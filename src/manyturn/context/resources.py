@@ -4,10 +4,13 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from manyturn.context.guarding.classifiers import load_classifier
+from manyturn.context.guarding.verdicts import Verdict
 from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
 from manyturn.models import close_model, load_model
 from manyturn.models.embeddings import load_embedder
+from manyturn.scorers.judging import load_judge
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +23,10 @@ class Resources:
     versions: list[str] = field(default_factory=list)
     seen_tasks: set[str] = field(default_factory=set)
     """The ids of tasks that a strategy has learned from, which therefore cannot test it."""
+    on_verdict: Callable[[Verdict], None] = lambda verdict: None
+    """Hears each guard's verdict before any of the reply goes out."""
+    guards: list[str] = field(default_factory=list)
+    """The action of each guard that was built."""
 
     def helper(self, spec: str | None) -> Model | None:
         return None if spec is None else self.model(spec)
@@ -29,6 +36,15 @@ class Resources:
 
     def embedder(self, spec: str | None) -> Model | None:
         return None if spec is None else self._load(f"embed={spec}", spec, load_embedder)
+
+    def judge(self, spec: str) -> tuple[Model, bool]:
+        """The model, and whether it weighs choices, which its wrapping does not tell."""
+        model = self._load(key := f"judge={spec}", spec, load_judge)
+        return model, getattr(self.loaded[key][0], "weighs_choices", False)
+
+    def classifier(self, spec: str, label: str | None) -> Model:
+        key = f"classifier={spec},label={label}"
+        return self._load(key, spec, lambda each: load_classifier(each, label))
 
     async def close(self) -> None:
         for model, _ in self.loaded.values():

@@ -13,6 +13,7 @@ from manyturn.core.errors import FatalError
 from manyturn.core.hashing import derive_seed, digest
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message
+from manyturn.models.http.wire import as_delta
 
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
 Positive: TypeAlias = Annotated[int, Meta(ge=1, le=10**9)]
@@ -89,12 +90,19 @@ class Job:
         calls = list(self._calls)
         for call in draft.calls:
             calls[calls.index(replace(call, trainable=False))] = call
+        return await self._told(replace(draft, calls=tuple(calls)))
+
+    async def overrule(self, draft: Reply, message: Message) -> Reply:
+        """Reply with the strategy's own words in place of a draft."""
+        return await self._told(replace(draft, message=message, calls=tuple(self._calls)))
+
+    def add_calls(self, *calls: Call) -> None:
+        self._calls += calls
+
+    async def _told(self, reply: Reply) -> Reply:
         if self.options.on_piece:
-            whole = draft.message.to_dict()
-            for index, tool_call in enumerate(whole.get("tool_calls", ())):
-                tool_call["index"] = index
-            await self.options.on_piece(whole)
-        return replace(draft, calls=tuple(calls))
+            await self.options.on_piece(as_delta(reply.message))
+        return reply
 
 
 class Strategy:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from manyturn.context.guarding.verdicts import Verdict, gravest
 from manyturn.core.calls import Call, Reply
 from manyturn.core.messages import Json, Message
 from manyturn.models.http.wire import as_delta
@@ -57,6 +58,7 @@ class Exchange:
         self.told_error = False
         self.strategy_error: Exception | None = None
         self.outcome = ""
+        self.verdicts: list[Verdict] = []
         self._model_name = model_name
         self._events: Events | None = None
         self._told_tokens = 0
@@ -66,6 +68,11 @@ class Exchange:
         """Whether bytes have gone out."""
         return self.outlet.response is not None
 
+    @property
+    def guarded(self) -> str | None:
+        """What the guards made of the reply, if any saw it."""
+        return gravest(each.outcome for each in self.verdicts) if self.verdicts else None
+
     def begin_relay(self, attempt: Attempt) -> None:
         self.streamed, self.relayed = attempt, True
         self.outlet.begin_stream(self._headers(attempt, self.calls))
@@ -74,6 +81,8 @@ class Exchange:
         """Send the reply, or what is left of it."""
         call = final_call(reply)
         extra = [each for each in reply.calls or self.calls if each is not call]
+        if self.guarded == "blocked":  # The call is the draft's, and its token ids spell it.
+            call = replace(call, finish="content_filter", tokens=None)
         if not self.chat.streamed:
             source = self._source(reply.message)
             body = source.body if source else b""
@@ -125,6 +134,8 @@ class Exchange:
 
     def _source(self, message: Message) -> Attempt | None:
         """The attempt that wrote this message."""
+        if self.guarded == "blocked":  # A draft may differ from the refusal in its reasoning only.
+            return None
         for attempt in reversed(self.attempts):
             if attempt.reply and _gist(attempt.reply.message) == _gist(message):
                 return attempt
@@ -147,6 +158,8 @@ class Exchange:
             headers["x-manyturn-messages"] = f"kept={kept}, dropped={dropped}, added={added}"
         self._told_tokens = sum(map(tokens_of, extra))
         headers["x-manyturn-context"] = self.outcome
+        if self.guarded:
+            headers["x-manyturn-guard"] = self.guarded
         headers[EXTRA_TOKENS] = str(self._told_tokens)
         return headers
 

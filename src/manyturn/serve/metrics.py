@@ -21,6 +21,7 @@ class Metrics:
         self.in_flight = 0
         self.strategy_failures = 0
         self.outcomes = Counter[str]()
+        self.verdicts = Counter[str]()
         # The recorder's thread writes here, so no key may appear while the loop reads.
         self.recorded = dict.fromkeys(("saved", "unsampled", "dropped", "failed"), 0)
         self._requests = Counter[tuple[str, int]]()
@@ -70,6 +71,11 @@ class Metrics:
                 "strategy_failures_total counter",
                 "Requests on which the strategy failed.",
                 {"": self.strategy_failures},
+            ),
+            _family(
+                "guard_verdicts_total counter",
+                "Drafts that a guard checked, by its verdict.",
+                {f'{{verdict="{outcome}"}}': n for outcome, n in self.verdicts.items()},
             ),
             _family(
                 "tokens_total counter",

@@ -1,6 +1,7 @@
 """The routes, and the way from a request through the strategy to a response."""
 
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from aiohttp import web
@@ -28,7 +29,7 @@ _CLIENT_LEFT = 499
 
 
 class Proxy:
-    """`strategy` wraps `upstream`, whose model goes by `name`."""
+    """`strategy` wraps `upstream`, whose model goes by `name`. `guards` are their actions."""
 
     def __init__(
         self,
@@ -38,11 +39,13 @@ class Proxy:
         access: Access,
         metrics: Metrics,
         recorder: Recorder | None,
+        guards: Sequence[str] = (),
     ) -> None:
         self.metrics = metrics
         self.draining = False
         self._name, self._upstream, self._strategy = name, upstream, strategy
         self._access, self._recorder = access, recorder
+        self._guarded, self._blocks = bool(guards), "block" in guards
         self._started = datetime.now(UTC).replace(microsecond=0)
 
     def application(self) -> web.Application:
@@ -99,7 +102,7 @@ class Proxy:
         try:
             try:
                 chat = read_chat(dialect, await self._admit(dialect, request), request.headers)
-                if chat.fields.get("n") not in (None, 1) and not self._upstream.relays(dialect):
+                if chat.fields.get("n") not in (None, 1) and not self._gives_several(dialect):
                     raise RefusalError(400, "This model gives one choice a request. Leave out n.")
             except RefusalError as refusal:
                 status = refusal.status
@@ -112,6 +115,10 @@ class Proxy:
             self.metrics.in_flight -= 1
             self.metrics.count_request(dialect.name, status, time.monotonic() - started)
         return web.Response(status=status) if outlet.response is None else outlet.response
+
+    def _gives_several(self, dialect: Dialect) -> bool:
+        """A guard reads one choice, and the others would pass unread."""
+        return self._upstream.relays(dialect) and not self._guarded
 
     async def _admit(self, dialect: Dialect, request: web.Request) -> bytes:
         """The body of a request that may be served."""
@@ -169,6 +176,8 @@ class Proxy:
             self.metrics.warn("strategy", f"The strategy failed: {describe_user_error(error)}")
             self.metrics.strategy_failures += 1
             exchange.strategy_error = error
+            if self._blocks:  # Either way out below would give the client an unchecked reply.
+                raise
             for attempt in exchange.attempts:
                 usable = attempt is exchange.streamed if exchange.started else attempt.is_original
                 if attempt.reply and usable:
@@ -180,7 +189,13 @@ class Proxy:
 
     async def _fail(self, exchange: Exchange, error: Exception) -> int:
         verbatim = self._upstream.relays(exchange.dialect) and not exchange.chat.streamed
-        refusal = refusal_for(error, verbatim=verbatim)
+        refusal = refusal_for(error, verbatim=verbatim and not self._blocks)
+        if self._blocks and exchange.strategy_error:
+            refusal = RefusalError(503, "The reply could not be checked. The proxy's log says why.")
+        elif self._blocks:  # Some servers put the failed draft in the body of an error.
+            refusal.body = b""
+            if refusal.status >= 500:
+                refusal.message = "The model failed. The proxy's log says why."
         if refusal.status >= 500 or isinstance(error, FatalError):
             self.metrics.warn("model", f"A request failed: {describe_user_error(error)}")
         await exchange.fail(refusal)

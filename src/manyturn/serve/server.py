@@ -8,11 +8,13 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
 from manyturn.context import build_chain
+from manyturn.context.guarding.verdicts import OUTCOMES, Verdict
 from manyturn.context.resources import Resources
 from manyturn.core.calls import Options
 from manyturn.core.errors import InputError
@@ -22,6 +24,7 @@ from manyturn.models import close_model, load_model
 from manyturn.models.http.model import HttpModel
 from manyturn.models.http.pool import allow_many_sockets
 from manyturn.serve.access import access_for
+from manyturn.serve.exchange import current
 from manyturn.serve.metrics import Metrics
 from manyturn.serve.proxy import Proxy
 from manyturn.serve.recorder import Recording, open_recorder
@@ -72,9 +75,12 @@ async def listening(
     async with AsyncExitStack() as stack:
         model = load_model(model_spec)
         stack.push_async_callback(close_model, model)
-        upstream, resources = Upstream(model), Resources(wrap=lambda other, _: Counted(other))
+        upstream, noted = Upstream(model), partial(_note_verdict, metrics)
+        resources = Resources(wrap=lambda other, _: Counted(other), on_verdict=noted)
         stack.push_async_callback(resources.close)
         strategy = build_chain(upstream, context_spec, resources)
+        if resources.guards:  # An alert on a rate misses the first event of a new series.
+            metrics.verdicts.update(dict.fromkeys(OUTCOMES, 0))
         if getattr(model, "keeps_session", False):
             log.warning(
                 "Requests share no session, so each gets a new instance of the app's class."
@@ -87,7 +93,7 @@ async def listening(
         if spec.name == "hf":  # Loads the weights, so that an open port means a model that works.
             await model.reply([Message("user", "Hi")], Options(max_tokens=1))
         name = model.name if isinstance(model, HttpModel) else spec.target or spec.name
-        proxy = Proxy(name, upstream, strategy, access, metrics, recorder)
+        proxy = Proxy(name, upstream, strategy, access, metrics, recorder, resources.guards)
         runner = web.AppRunner(
             proxy.application(), access_log=None, handler_cancellation=True, shutdown_timeout=0.1
         )
@@ -122,6 +128,14 @@ async def serve_until_signal(
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+def _note_verdict(metrics: Metrics, verdict: Verdict) -> None:
+    metrics.verdicts[verdict.outcome] += 1
+    if verdict.error:
+        metrics.warn("guard", f"The guard failed: {verdict.error}")
+    if exchange := current.get():
+        exchange.verdicts.append(verdict)
 
 
 def _refuse_own_address(model_url: str, address: str, port: int) -> None:

@@ -2,13 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from manyturn.core.errors import InputError
-from manyturn.stats.inputs import numbers
+from manyturn.stats.inputs import Clusters, Floats, Ints, cluster_codes, numbers
+from manyturn.stats.intervals import ALPHA, mean_score
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
 
 MAX_TURN = 1_000_000
+DRAWS = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +46,42 @@ def survival(last_turns: Sequence[int], failed: Sequence[bool]) -> Survival:
     halved = np.flatnonzero(curve <= 0.5 + 1e-12)  # an exact half may be rounded upwards
     median = int(halved[0]) + 1 if halved.size else None
     return Survival(tuple(at_risk.tolist()), tuple(hazard.tolist()), tuple(curve.tolist()), median)
+
+
+def survival_intervals(
+    last_turns: Sequence[int], failed: Sequence[bool], clusters: Clusters, rng: "Generator"
+) -> list[tuple[float, float] | None]:
+    """A 95% interval for each turn of `survival`. `clusters` has one label a conversation.
+
+    Until a conversation ends without failing, the curve is a plain share, and gets the interval of
+    `mean_score`. Later turns take a cluster bootstrap, unless all its draws are alike.
+    """
+    length = len(survival(last_turns, failed).survival)
+    index, events = np.array(last_turns, np.intp) - 1, np.array(failed, bool)
+    codes = cluster_codes(clusters, index.size)
+    plain = int(index[~events].min(initial=length)) + 1
+    drawn = _bootstrap(index, events, codes, rng) if plain < length else None
+    intervals: list[tuple[float, float] | None] = []
+    for at in range(length):
+        if at and not (events & (index == at)).any():  # The curve has not moved.
+            intervals.append(intervals[-1])
+        elif drawn is not None and at >= plain and drawn[0, at] < drawn[1, at]:
+            intervals.append((float(drawn[0, at]), float(drawn[1, at])))
+        else:
+            known = events | (index >= at)
+            alive = ~(events & (index <= at))[known]
+            intervals.append(mean_score(alive[:, None].tolist(), codes[known].tolist()).interval)
+    return intervals if codes.max() else [None] * length
+
+
+def _bootstrap(index: Ints, events: NDArray[np.bool_], codes: Ints, rng: "Generator") -> Floats:
+    """The lower and the upper end of the curve, in two rows."""
+    count, curves = int(codes.max()) + 1, []
+    for _ in range(DRAWS):
+        weights = np.bincount(rng.integers(count, size=count), minlength=count)[codes]
+        at_risk = np.cumsum(np.bincount(index, weights)[::-1])[::-1]
+        curves.append(np.cumprod(1 - np.bincount(index, weights * events) / at_risk.clip(1)))
+    return np.quantile(curves, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
 
 
 def effective_sample_size(n: int, rho: float) -> float:

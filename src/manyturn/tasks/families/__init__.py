@@ -11,6 +11,7 @@ from manyturn.tasks.families import (
     follow_up,
     instructions,
     recall,
+    rules,
     shopping,
 )
 from manyturn.tasks.families.driver import factory
@@ -27,4 +28,4 @@ SHARDED_FAMILIES: dict[str, Callable[..., list[Task]]] = {
         instructions.instructions,
     )
 }
-FAMILIES = SHARDED_FAMILIES | {"follow-up": follow_up.generate}
+FAMILIES = SHARDED_FAMILIES | {"follow-up": follow_up.generate, "rules": rules.generate}

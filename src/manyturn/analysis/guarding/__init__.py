@@ -1,0 +1,1 @@
+"""What a guard did in a run, and what it would do with recorded conversations."""
