@@ -1,0 +1,1 @@
+"""Turning single-turn tasks into tasks of several turns."""
