@@ -8,7 +8,7 @@ import msgspec
 from manyturn.core.errors import InputError
 from manyturn.core.tasks import Task
 
-_SUFFIXES = (".jsonl", ".ndjson", ".json", "")
+_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 def check_task_file(path: Path) -> None:

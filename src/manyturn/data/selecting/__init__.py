@@ -1,0 +1,1 @@
+"""Choosing conversations or tasks to learn from, without a model."""
