@@ -11,10 +11,10 @@ import pytest
 import manyturn as mt
 from manyturn.runs import conversations
 from manyturn.runs.export import episode_record
+from manyturn.runs.redaction import Redactor
 from manyturn.serve import recorder
 from manyturn.serve.metrics import Metrics
 from manyturn.serve.recorder import Recording, open_recorder
-from manyturn.serve.redaction import Redactor
 from support.fakes import FakeModel, remembers, sum_tasks
 from support.servers import chunk, completion, event, failure
 

@@ -38,8 +38,8 @@ def serve(
     from manyturn.cli.loop import run_loop
     from manyturn.context import DEFAULT
     from manyturn.core.text import printable
+    from manyturn.runs.redaction import Redactor
     from manyturn.serve.recorder import Recording
-    from manyturn.serve.redaction import Redactor
     from manyturn.serve.server import listening, serve_until_signal
 
     redactor = Redactor(redact_pattern or ()) if redact or redact_pattern else None

@@ -18,8 +18,8 @@ from manyturn.core.errors import InputError, describe
 from manyturn.core.hashing import digest
 from manyturn.core.messages import Json, Message, split_reasoning
 from manyturn.runs.conversations import LIVE, Conversations, open_conversations
+from manyturn.runs.redaction import Redactor
 from manyturn.serve.metrics import Metrics
-from manyturn.serve.redaction import Redactor
 
 MAX_WAITING_BYTES = 64 * 2**20
 

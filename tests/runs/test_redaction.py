@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import manyturn as mt
-from manyturn.serve.redaction import Redactor
+from manyturn.runs.redaction import Redactor
 
 SECRETS = {
     "[email]": ["ann.lee+x@mail.example.co.uk", "jörg@müller.example", "o'neil@example.com"],
