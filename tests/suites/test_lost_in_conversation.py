@@ -6,7 +6,9 @@ import pytest
 
 import manyturn as mt
 from manyturn.runs.taskset import load_tasks
+from support.fakes import FakeModel, play
 from support.sandboxing import bubblewrap  # noqa: F401
+from support.suites import tasks_of, write_rows
 
 
 def test_the_published_math_records_are_read_whole(shared_data, caplog):
@@ -56,6 +58,7 @@ async def test_canonical_code_passes_under_another_name(shared_data):
 async def test_actions_agree_with_the_recorded_verdicts(shared_data):
     tasks, scorer = published(shared_data, "actions")
     assert (len(tasks), sum(len(task.answer) for task in tasks.values())) == (11, 33)
+    assert sum(len(task.shards) for task in tasks.values()) == 59
     log = shared_data / "lost_in_conversation/logs/snowball-stateful_actions_gpt-4o-mini.jsonl"
     verdicts = Counter()
     for row in map(json.loads, log.read_text("utf-8").strip().split("\n")):
@@ -64,3 +67,34 @@ async def test_actions_agree_with_the_recorded_verdicts(shared_data):
                 score = await grade(scorer, tasks[row["task_id"]], entry["exact_answer"])
                 verdicts[entry["score"], score.value] += 1
     assert verdicts == {(0, 0): 106, (1, 1): 2}
+
+
+def test_the_other_kinds_of_the_full_file_are_counted(tmp_path, caplog):
+    shards = [{"shard_id": 2, "shard": "It fell by 12. "}, {"shard_id": 1, "shard": "How cold?"}]
+    rows = [
+        {
+            "task": "math",
+            "task_id": "a",
+            "question": "?",
+            "answer": "#### -1,000",
+            "shards": shards,
+        },
+        {"task": "code", "source": "lcb_easy", "private_test_cases": "eJw="},
+        {"task": "code", "source": "lcb_medium"},
+        {"task": "database", "source": None},
+        *[{"task": "summary", "source": {"of": "news"}}] * 2,
+    ]
+    path = write_rows(tmp_path / "data/sharded_instructions_600.json", rows)
+    (task,) = tasks_of(f"lost-in-conversation:path={tmp_path}")
+    assert (task.shards, task.answer) == (("How cold?", "It fell by 12."), "-1000")
+    assert "skipping 2 summary, 1 lcb_easy code, 1 lcb_medium code, 1 database" in caplog.text
+    with pytest.raises(mt.InputError, match="no actions records, only database"):
+        tasks_of(f"lost-in-conversation:path={path},kind=actions")
+
+
+async def test_the_published_stop_scores_the_last_attempt(shared_data):
+    task = published(shared_data, "math")[0]["sharded-GSM8K/201"]
+    early = await play("sharded:stop=correct", task, FakeModel("Go on?", "It is $114,200.00."))
+    assert (early.score.value, len(early.turns)) == (1, 2)
+    late = await play("sharded:stop=correct", task, FakeModel("It is 7.", "Go on?"))
+    assert (late.score.extracted, len(late.turns)) == ("7", len(task.shards))

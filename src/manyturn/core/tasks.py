@@ -12,11 +12,22 @@ class ScriptTurn(Struct, frozen=True, omit_defaults=True):
     answer: Json = None
     scorer: str | None = None
     choices: tuple[str, ...] = ()
+    assistant: str | None = None
+    """A written reply. If the turn is checked, the model is asked all the same."""
+    metric: str | None = None
+    """A name under which the report also gives this check's score."""
+    meta: dict[str, Json] = {}
+    """For this turn's scorer, over the task's own."""
 
     @property
     def checked(self) -> bool:
         """Whether the reply to this message is scored."""
         return self.answer is not None or self.scorer is not None
+
+    @property
+    def fixed(self) -> bool:
+        """Whether this is history as written, which the model is not asked for."""
+        return self.assistant is not None and not self.checked
 
 
 class Decoy(Struct, frozen=True, omit_defaults=True):
@@ -65,7 +76,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
                 scorer=turn.scorer or self.scorer,
                 system=self.system,
                 choices=turn.choices,
-                meta=self.meta,
+                meta=self.meta | turn.meta,
             )
             for turn in self.turns
             if turn.checked

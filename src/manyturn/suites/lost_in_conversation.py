@@ -1,9 +1,6 @@
 """The sharded instructions of "LLMs Get Lost In Multi-Turn Conversation" (Laban et al., 2025)."""
 
 import json
-import logging
-from collections import Counter
-from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -12,9 +9,14 @@ from msgspec import Struct
 from manyturn.core.errors import InputError
 from manyturn.core.messages import Json
 from manyturn.core.tasks import Task
-from manyturn.tasks.formats import read_records
+from manyturn.suites.gsm8k import final_number
+from manyturn.suites.humaneval import request_for
+from manyturn.suites.reading import as_shape, note_skipped, read_mixed
+from manyturn.suites.sources import Source, find_file, locate
 
-log = logging.getLogger("manyturn")
+SOURCE = Source(
+    "microsoft/lost_in_conversation", "ba6b9a2198b4", "data/sharded_instructions_600.json"
+)
 
 _MATH_SYSTEM = "Solve the user's math problem step by step, and end with the final number."
 _CODE_SYSTEM = "Write the Python function that the user asks for, whole, in a ```python block."
@@ -39,7 +41,7 @@ class _Shard(Struct):
 
 class _Kind(Struct):
     task: str
-    source: str = "humaneval"
+    source: Json = "humaneval"
 
     @property
     def name(self) -> str:
@@ -55,7 +57,7 @@ class _Math(Struct):
     shards: list[_Shard]
 
     def task(self) -> Task:
-        answer = self.answer.rpartition("####")[2].strip().replace(",", "")
+        answer = final_number(self.answer)
         return Task(
             self.task_id, self.question, _texts(self.shards), answer, "number", _MATH_SYSTEM
         )
@@ -83,7 +85,7 @@ class _Code(Struct):
         for case in msgspec.json.decode(self.public_test_cases, type=list[_Case]):
             arguments = ", ".join(repr(json.loads(line)) for line in case.input.split("\n") if line)
             lines.append(f"assert _listed({name}({arguments})) == {json.loads(case.output)!r}")
-        prompt = f"Complete this function:\n```python\n{self.prompt.strip()}\n```"
+        prompt = request_for(self.prompt)
         # The shards seldom name the function.
         scorer = "code:any_name=true"
         return Task(
@@ -117,26 +119,21 @@ _RECORDS: dict[str, type[_Math | _Code | _Actions]] = {
 
 
 def lost_in_conversation(
-    *, path: str, kind: Literal["math", "code", "actions"] = "math"
+    *, path: str | None = None, kind: Literal["math", "code", "actions"] = "math"
 ) -> list[Task]:
-    """The published sharded instructions, from their makers' JSON file at path=FILE."""
-    tasks = []
-    other_kinds: Counter[str] = Counter()
-    for located in read_records(Path(path).expanduser()):
-        try:
-            record_kind = msgspec.convert(located.record, _Kind).name
-            if record_kind == kind:
-                tasks.append(msgspec.convert(located.record, _RECORDS[kind], strict=False).task())
-            else:
-                other_kinds[record_kind] += 1
-        except (msgspec.DecodeError, ValueError) as error:
-            raise InputError(
-                f"{path}, line {located.line}: not a Lost in Conversation record ({error}). "
-                "Use data/sharded_instructions_600.json from microsoft/lost_in_conversation."
-            ) from error
-    if other_kinds:
-        counts = ", ".join(f"{count} {name}" for name, count in other_kinds.most_common())
-        log.warning(f"Using the {len(tasks)} {kind} records of {path}; skipping {counts}.")
+    """Math, code and function calls, each whole and in its published shards."""
+    file = find_file(locate(SOURCE, path), *SOURCE.files, "sharded_instructions.json")
+
+    def read(record: dict[str, Json]) -> Task | str:
+        found = as_shape(record, _Kind).name
+        return as_shape(record, _RECORDS[kind]).task() if found == kind else found
+
+    found = read_mixed(file, [_Kind], read, "Lost in Conversation")
+    tasks = [each for each in found if isinstance(each, Task)]
+    if not tasks:
+        kinds = ", ".join(sorted(set(map(str, found))))
+        raise InputError(f"{file} has no {kind} records, only {kinds}. Choose another kind=.")
+    note_skipped(file, f"the {len(tasks)} {kind} records", (e for e in found if isinstance(e, str)))
     return tasks
 
 

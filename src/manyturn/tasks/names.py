@@ -146,6 +146,14 @@ TASK = Names(
     },
 )
 TURN = Names(
-    {"user": "prompt question input", "answer": _ANSWER, "scorer": "grader", "choices": "options"}
+    {
+        "user": "prompt question input",
+        "answer": _ANSWER,
+        "scorer": "grader",
+        "choices": "options",
+        "assistant": "",
+        "metric": "",
+        "meta": "metadata",
+    }
 )
 DECOY = Names({"text": "decoy", "answer": _ANSWER, "replaces": "", "undo": ""})

@@ -178,8 +178,15 @@ def _turn(entry: Json, number: int) -> ScriptTurn:
     given = _entry(entry, TURN, "turn") if is_record else {"user": entry}
     if not (user := as_text(given.get("user"), f"Turn {number}")):
         raise InputError(f"Turn {number} has no user message. Add one, or remove the turn.")
-    scorer = as_text(given.get("scorer"), "scorer")
-    return ScriptTurn(user, as_answer(given.get("answer")), scorer, _choices(given.get("choices")))
+    return ScriptTurn(
+        user,
+        as_answer(given.get("answer")),
+        as_text(given.get("scorer"), "scorer"),
+        _choices(given.get("choices")),
+        as_text(given.get("assistant"), "assistant"),
+        as_text(given.get("metric"), "metric"),
+        as_json(as_mapping(given["meta"], "meta")) if given.get("meta") else {},
+    )
 
 
 def _check_last_turn(task: Task) -> Task:
