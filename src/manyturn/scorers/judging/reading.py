@@ -13,6 +13,7 @@ RIVALS_FIELD = "manyturn_rivals"
 
 _THOUGHT = re.compile(r"<think>.*?(</think>|\Z)", re.DOTALL)
 _FENCE = re.compile(r"\A```\w*\s*|\s*```\Z")
+_PLAIN = re.compile(r"\w+")  # No punctuation, and no token that ends the turn.
 _KEYS = ("score", "grade", "rating", "verdict", "answer", "winner")
 _BEFORE = r"""[\s:=*"'\[]*"""
 _NUMBER = r"(\d+(?:\.\d+)?)(?: ?/ ?{top})?(?![\w/%]|[.,-]\d| ?/| out of (?!{top}\b))"
@@ -47,7 +48,7 @@ def worth(verdict: str, question: Question) -> float:
 
 def chances_at(verdict: str, choices: Sequence[str], reply: Message) -> dict[str, float]:
     """The chance of each choice where the reply ends with its verdict; else nothing."""
-    tokens = [pair for pair in reply.extra.get(RIVALS_FIELD, ()) if any(map(str.isalnum, pair[0]))]
+    tokens = [pair for pair in reply.extra.get(RIVALS_FIELD, ()) if _PLAIN.fullmatch(pair[0])]
     if verdict == "10" and [text for text, _ in tokens[-2:]] == ["1", "0"]:
         tokens[-2:] = [("10", tokens[-2][1])]
     if not tokens or tokens[-1][0] != verdict.lower():

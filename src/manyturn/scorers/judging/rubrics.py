@@ -56,10 +56,10 @@ class Rubric(Struct, frozen=True, kw_only=True):
     def passages_for(self, task: Task | None) -> tuple[str, ...]:
         return _texts(_material(task, "passages")) if "passages" in self.uses else ()
 
-    def draws_on(self, task: Task | None) -> bool:
-        """Whether the task holds anything that the judge would be shown."""
+    def has_key_in(self, task: Task | None) -> bool:
+        """Whether the task holds a reference answer or a checklist that the judge is shown."""
         has_items = self.needs_checklist and _texts(_material(task, "checklist"))
-        return bool(has_items or self.reference_for(task) or self.passages_for(task))
+        return bool(has_items or self.reference_for(task))
 
 
 def _material(task: Task | None, key: str) -> Json:
