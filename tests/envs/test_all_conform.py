@@ -13,6 +13,7 @@ from support.needs import need
 GEM = ["gem:game:Sokoban-v0-easy,n=1", "gem:game:Minesweeper-v0-easy,n=1"]
 CHAT = "shopping:n=2,level=easy"
 NEEDS_USER = {"in-place", "hidden-context", "converse"}
+ELSEWHERE = {*ENVIRONMENTS, "bfcl", "bfcl-unofficial", "tau2"}  # Above, or in tests/suites.
 MAY_HAVE_USER = {"sharded", "recap", "snowball", "support", "negotiate"}
 SETTINGS = {
     "script": {"tasks": "follow-up:n=2,level=easy"},
@@ -44,7 +45,7 @@ async def test_every_environment_conforms(tasks):
 
 @pytest.mark.parametrize(
     ("name", "with_user"),
-    [(name, name in NEEDS_USER) for name in PROTOCOLS.builtin if name not in ENVIRONMENTS]
+    [(name, name in NEEDS_USER) for name in PROTOCOLS.builtin if name not in ELSEWHERE]
     + [(name, True) for name in sorted(MAY_HAVE_USER)],
 )
 async def test_every_protocol_conforms(name, with_user):

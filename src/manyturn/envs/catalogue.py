@@ -4,14 +4,14 @@ from typing import Any
 
 from manyturn.core.interfaces import Env
 from manyturn.core.registry import Registry
-from manyturn.envs import coding, games, protocols, search, support, tools, users
+from manyturn.envs import bfcl, coding, games, protocols, search, support, tau2, tools, users
 
-_AREAS = (users, tools, support, coding, search, games)
+_AREAS = (users, tools, support, coding, search, games, bfcl, tau2)
 
 PROTOCOLS: Registry[Env] = Registry(
     "protocols",
     protocols.PROTOCOLS | {name: part for area in _AREAS for name, part in area.PROTOCOLS.items()},
-    given=("task", "seed", "scorer", "user", "user_tools"),
+    given=("task", "seed", "scorer", "user", "user_tools", "desk"),
 )
 TOOLS: Registry[Any] = Registry(
     "tools",

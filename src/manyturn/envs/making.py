@@ -27,12 +27,12 @@ def make_env(
     Without a `journal`, every call is run, even to tools that are not replayable.
     """
     instance = task.meta.get(FIXED_SEED, seed) if task.protocol else seed
+    desk = None
+    if tools is not None or task.tools is not None:
+        desk = (tools or Toolset()).desk(task, instance, seed, journal)
 
     def inner(scorer: Scorer, user_tools: UserTools | None) -> Env:
         given = {"task": task, "seed": instance, "user": user, "user_tools": user_tools}
-        return protocol.build(scorer=scorer, **given)
+        return protocol.build(scorer=scorer, desk=desk, **given)
 
-    if tools is None and task.tools is None:
-        return inner(scorer, None)
-    desk = (tools or Toolset()).desk(task, instance, seed, journal)
     return inner(scorer, None) if desk is None else ToolEnv(inner, scorer, desk)

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from manyturn.core.errors import InputError, ManyturnError, suggest
@@ -73,7 +74,9 @@ class Toolset:
             for link in links
             for place, kit in enumerate(link.kits)
         ]
-        return Desk(stations, limits, Injector(faults, limits, fault_seed) if faults else None)
+        injector = Injector(faults, limits, fault_seed) if faults else None
+        known = [tool for link in links for kit in link.kits for tool in kit.tools or ()]
+        return Desk(stations, limits, injector, known, partial(self.desk, task, seed, fault_seed))
 
     async def check(self, tasks: Collection[Task]) -> None:
         """List every tool once, so that what is wrong is refused before anything is spent."""

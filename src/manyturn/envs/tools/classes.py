@@ -33,7 +33,7 @@ class ClassTools:
     async def open(self) -> Sequence[Tool]:
         self._instance = await self._upkeep(self._make, "start")
         await self._snapshot()
-        return method_tools(self._kind, getattr(self._instance, "user_tools", ()))
+        return method_tools(self._kind, self._instance)
 
     async def call(self, name: str, arguments: dict[str, Json]) -> str:
         call = methods_of(self._kind)[name].bind(getattr(self._instance, name), arguments)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import partial
 
 import msgspec
@@ -14,15 +14,29 @@ from manyturn.envs.tools.faults import Injector
 from manyturn.envs.tools.limits import Limits
 from manyturn.envs.tools.station import Result, Station
 from manyturn.envs.tools.toolbox import Tool
+from manyturn.scorers.actions.trace import Made
 
 
 class Desk:
     """Answers the calls of the assistant and of the simulated user."""
 
     def __init__(
-        self, stations: Sequence[Station], limits: Limits, faults: Injector | None
+        self,
+        stations: Sequence[Station],
+        limits: Limits,
+        faults: Injector | None,
+        known: Sequence[Tool],
+        spare: Callable[[], "Desk | None"],
     ) -> None:
         self.limits, self.faults = limits, faults
+        self.known = {tool.name: tool for tool in known}
+        """The tools that are known before it is open: functions, and the methods of classes."""
+        self.spare = spare
+        """Makes a second desk like this one, on which nothing has happened."""
+        self.withheld: Set[str] = frozenset()
+        """Tools that are left out of the offer for now. One who guesses a name may call it."""
+        self.made: list[Made] = []
+        """The calls of both sides that reached a tool."""
         self.replayable = all(station.replayable for station in stations)
         self._stations = stations
         self._tools: dict[str, tuple[Tool, Station]] = {}
@@ -33,7 +47,7 @@ class Desk:
         self._tools = {tool.name: (tool, station) for tool, station in listed}
 
     def definitions(self, *, for_user: bool) -> tuple[dict[str, Json], ...]:
-        tools = [tool for tool, _ in self._held(for_user).values()]
+        tools = [t for t, _ in self._held(for_user).values() if t.name not in self.withheld]
         return tuple((self.faults.offer(t) if self.faults else t).definition() for t in tools)
 
     def state(self) -> Json:
@@ -60,12 +74,22 @@ class Desk:
         refusal = Result(f"Not run: one reply may hold at most {cap} calls.", failed=True)
         return results + [refusal] * len(calls[cap:])
 
+    async def perform(self, name: str, arguments: dict[str, Json]) -> Result:
+        """Run any of the tools for the task itself, which meets no faults."""
+        tool, station = self._tools[name]
+        return await station.run(tool, arguments)
+
     def _held(self, by_user: bool) -> dict[str, tuple[Tool, Station]]:
-        return {name: each for name, each in self._tools.items() if each[0].for_user == by_user}
+        return {
+            name: (tool, station)
+            for name, (tool, station) in self._tools.items()
+            if tool.for_user == by_user and not tool.for_task
+        }
 
     async def _run(self, call: ToolCall, held: dict[str, tuple[Tool, Station]]) -> Result:
         if call.name not in held:
-            offer = suggest(call.name[:100], held) if held else "None are on offer."
+            offered = held.keys() - self.withheld
+            offer = suggest(call.name[:100], offered) if offered else "None are on offer."
             return Result(f"There is no tool {call.name[:100]!r}. {offer}", failed=True)
         tool, station = held[call.name]
         try:
@@ -74,7 +98,10 @@ class Desk:
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
             return Result(f"The arguments must be one JSON object. {error}.", failed=True)
         run = partial(station.run, tool, arguments)
-        return await (self.faults.run(tool, arguments, run) if self.faults else run())
+        result = await (self.faults.run(tool, arguments, run) if self.faults else run())
+        written = msgspec.json.decode(text) or {}  # Anew, as a tool may change what it is given.
+        self.made.append(Made(call.name, written, result.failed))
+        return result
 
 
 def refuse_duplicates(tools: Sequence[Tool]) -> None:

@@ -1,12 +1,13 @@
 """The `Env` that puts tools around a protocol."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from itertools import count
 
 from msgspec.structs import replace
 
 from manyturn.core.episodes import Ending, Score, Step
 from manyturn.core.errors import InputError
+from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Env, Scorer
 from manyturn.core.messages import Json, Message, ToolCall
 from manyturn.core.tasks import Task
@@ -21,7 +22,8 @@ class ToolEnv:
     """Runs the calls in a reply. Only a reply without any goes on to the protocol.
 
     The protocol's scorer is shown the whole transcript and the tools' state. A protocol may have
-    `interject()`, which is called after each tool step and gives messages to follow the results.
+    `interject()`, which is called after each tool step and gives messages to follow the results;
+    and `hashes_state = True`, if the tools' state may be too large to keep with each episode.
     """
 
     def __init__(
@@ -34,14 +36,14 @@ class ToolEnv:
         self._steps = self._calls = self._failures = 0
         self._score: Score | None = None
         self._earned = 0.0
+        self._withheld: Set[str] | None = None
         self._protocol = protocol(self, self)
         self.turns = getattr(self._protocol, "turns", 1)
         self.replayable = self._desk.replayable and getattr(self._protocol, "replayable", True)
 
     async def start(self) -> Step:
         await self._desk.open()
-        step = self._note(await self._protocol.start())
-        return replace(step, tools=self._desk.definitions(for_user=False))
+        return self._note(await self._protocol.start())
 
     async def step(self, reply: Message) -> Step:
         if not reply.tool_calls:
@@ -112,6 +114,7 @@ class ToolEnv:
             elif step.prefill is not None and not step.messages and step.ending is None:
                 self._messages.pop()
         self._messages += step.messages
+        self._ids.update(call.id for message in step.messages for call in message.tool_calls)
         self._score = step.score or self._score
         # On every step, since an episode that outgrows the context ends without another.
         score = self._score or Score(min(1.0, max(0.0, self._earned)))
@@ -122,7 +125,11 @@ class ToolEnv:
             **(self._desk.faults.metrics(score.value) if self._desk.faults else {}),
         )
         state = self._desk.state() if step.state is None else step.state
-        return replace(step, score=score, state=state, tools=None)
+        if getattr(self._protocol, "hashes_state", False):
+            state = digest(state)
+        changed, self._withheld = self._withheld != self._desk.withheld, self._desk.withheld
+        offer = self._desk.definitions(for_user=False) if changed else None
+        return replace(step, score=score, state=state, tools=offer)
 
 
 def _tool_messages(reply: Message, results: Sequence[Result]) -> tuple[Message, ...]:

@@ -53,7 +53,7 @@ class MethodTools:
         self._kind: type = type(world)
 
     async def open(self) -> Sequence[Tool]:
-        return method_tools(self._kind, getattr(self._world, "user_tools", ()))
+        return method_tools(self._kind, self._world)
 
     async def call(self, name: str, arguments: dict[str, Json]) -> str:
         call = methods_of(self._kind)[name].bind(getattr(self._world, name), arguments)
@@ -79,10 +79,12 @@ def methods_of(kind: type) -> Mapping[str, Signature]:
     }
 
 
-def method_tools(kind: type, user_tools: Sequence[str]) -> list[Tool]:
-    """The tools of a class, of which the simulated user holds those named."""
+def method_tools(kind: type, owner: object) -> list[Tool]:
+    """The tools of a class. `owner`, it or an instance, names the user's and the task's."""
+    users, tasks = getattr(owner, "user_tools", ()), getattr(owner, "task_tools", ())
     return [
-        replace(each.tool, for_user=name in user_tools) for name, each in methods_of(kind).items()
+        replace(each.tool, for_user=name in users, for_task=name in tasks)
+        for name, each in methods_of(kind).items()
     ]
 
 

@@ -49,7 +49,7 @@ def class_kit(kind: type, revision: str, options: Mapping[str, Any], *, replayab
             f"The tools {kind.__name__} cannot be made ({error}). Their constructor may ask for "
             "task and seed; give any other parameter a default."
         ) from error
-    tools = method_tools(kind, getattr(kind, "user_tools", ()))
+    tools = method_tools(kind, kind)
     if not tools:
         raise InputError(f"{kind.__name__} has no public methods to offer as tools. Add one.")
 

@@ -30,6 +30,8 @@ class Tool:
     """Held by the simulated user, and hidden from the assistant."""
     read_only: bool = False
     """It changes nothing, so it may run beside other calls, and again after a crash."""
+    for_task: bool = False
+    """It sets a task up or checks it, and is hidden from both sides."""
 
     def definition(self) -> dict[str, Json]:
         """The OpenAI-style form."""

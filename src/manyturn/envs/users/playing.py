@@ -15,6 +15,7 @@ from manyturn.envs.users.asking import Asker
 from manyturn.envs.users.audit import SimulatorError
 
 OUT_OF_TURNS = Ending("truncated", "max_turns")
+USER_STOPPED = Ending("terminated", "user_stopped")
 
 
 class _Player(Protocol):

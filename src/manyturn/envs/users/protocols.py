@@ -12,14 +12,12 @@ from manyturn.envs.tools.toolbox import UserTools
 from manyturn.envs.users import voice
 from manyturn.envs.users.judging import Judge, has_short_answer, holds_answer
 from manyturn.envs.users.personas import Persona, persona_of
-from manyturn.envs.users.playing import OUT_OF_TURNS, Simulated, required
+from manyturn.envs.users.playing import OUT_OF_TURNS, USER_STOPPED, Simulated, required
 from manyturn.envs.users.simulator import Simulator
 from manyturn.envs.users.teller import Teller
 from manyturn.scorers import TaskScorer
 
 MAX_CHECKLIST = 50
-
-_USER_STOPPED = Ending("terminated", "user_stopped")
 
 
 def hidden_context(
@@ -111,7 +109,7 @@ def converse(
             if said.done:
                 break
             thanked = await standing(chat, thanked) if reads_reply and said.thanks else None
-        ending = _USER_STOPPED if said.done else OUT_OF_TURNS
+        ending = USER_STOPPED if said.done else OUT_OF_TURNS
         yield replace(finish(await standing(chat, thanked)), ending=ending)
 
     return Simulated(task, scorer, play, simulator, turns=turns)

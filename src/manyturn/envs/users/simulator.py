@@ -22,7 +22,7 @@ _RULES = (
     "solution yourself. Once your goal is met, or clearly cannot be, write only " + voice.STOP
 )
 _TOOL_RULE = "Use your tools when the assistant asks you to do or check something."
-_GREETING = "Hello. What do you need?"
+GREETING = "Hello. What do you need?"
 _HINTS: dict[Fault, str] = {
     "role_swaps": "You are the one who needs help. Answer as the user.",
     "early_stops": "It is too early to stop. Answer the message above.",
@@ -95,7 +95,7 @@ class Simulator:
         """
         heard = "" if reply is None else voice.heard(reply)
         self._questions = voice.requests(heard)
-        self._history.append(Message("user", _GREETING if reply is None else heard or "..."))
+        self._history.append(Message("user", GREETING if reply is None else heard or "..."))
         self._public.append(heard)
         if self._leaving and not cue and (not self._questions or self._farewells > 1):
             return self._utter("")
@@ -103,7 +103,7 @@ class Simulator:
 
     async def pursue(self, goal: str, facts: Sequence[str], cue: Cue) -> Utterance:
         """Open with another goal, in place of any last utterance, which must not have been sent."""
-        self._history = self._history[:-1] or [Message("user", _GREETING)]
+        self._history = self._history[:-1] or [Message("user", GREETING)]
         self._goal, self._questions = goal, []
         self._facts += facts
         self._unsaid += facts
@@ -139,6 +139,10 @@ class Simulator:
             self._audit.faults[fault] += 1
             hint = _HINTS[fault]
         assert fault is not None
+        return self._repair(fault, cue, opening=opening)
+
+    def _repair(self, fault: Fault, cue: Cue | None, *, opening: bool) -> str:
+        """The words to send when no draft would do."""
         repair = cue.words if cue else self._goal if opening else " ".join(self._due())
         if not repair:
             raise SimulatorError(fault)

@@ -7,7 +7,7 @@ from manyturn.scorers.prose import CORRECTION
 
 STOP = "[END]"
 
-_STOP = re.compile(r"[*`]*(?:\[END\]|###STOP###)[*`.]*", re.IGNORECASE)
+_STOP = re.compile(r"[*`]*(?:\[END\]|###(?:STOP|TRANSFER|OUT-OF-SCOPE)###)[*`.]*", re.IGNORECASE)
 _THOUGHT = re.compile(r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL | re.IGNORECASE)
 _UNOPENED_THOUGHT = re.compile(r"\A.*</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
 _OWN_LABEL = re.compile(r"\A\W{0,2}(?:user|customer|me)\W{0,2}:[*\s]*", re.IGNORECASE)
