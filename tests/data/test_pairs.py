@@ -76,7 +76,9 @@ def test_whole_episodes_are_paired_within_a_protocol_and_ties_are_dropped(evalua
     episodes = evaluate("--protocol", "full", repeats=6)
     wins = [sum(e.score.value for e in episodes if e.task.id == name) for name in "xyz"]
     expected = sum(min(won, 6 - won) for won in wins)
+    Path("r.db").chmod(0o600)
     result = pairs()
+    assert Path("p.db").stat().st_mode == Path("r.db").stat().st_mode
     assert (result.counts["kept"], result.rejected) == (expected, {"tie": 18 - expected})
     for pair in result.pairs:
         assert (pair.chosen.score.value, pair.rejected.score.value) == (1, 0)

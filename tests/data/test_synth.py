@@ -60,6 +60,7 @@ HIVES = (
     "Workers feed the larvae with royal jelly, and guard the entrance against wasps.\n"
 )
 QUESTIONS = ["How many queens does a colony have?", "How many eggs does she lay?"]
+LONG_QUESTION = "Where in a small garden should a hive stand?"
 ANSWERS = ["A colony has one queen.", "Up to 2000 eggs a day in spring."]
 
 
@@ -195,6 +196,10 @@ def test_self_chat_redrafts_a_bad_message_and_hides_reasoning(synth):
         ("chat", ["Why bees?", "Why  bees?"], ["Honey."], "repetition"),
         ("chat", ["Why bees?", "And wasps?"], ["Honey.", "Honey."], "repetition"),
         ("chat", ["Why bees?"], [" "], "empty"),
+        ("chat", ["hives, smoke, honey, wax"], [], "user"),
+        ("chat", ['A simple question could be: "Why bees?"'], [], "user"),
+        ("chat", ["Why bees?", "The person: terse\n\nUser: Why wax?"], ["Honey."], "user"),
+        ("chat", [f"Hello. {LONG_QUESTION}"], [LONG_QUESTION], "repetition"),
         ("documents", ["What does the passage say?"], [], "user"),
         ("documents", QUESTIONS, [ANSWERS[0], "Up to 3000 eggs a day."], "unsupported"),
         ("documents", QUESTIONS, ["Several rival monarchs fight duels."], "unsupported"),

@@ -30,7 +30,8 @@ def open_derived(path: Path, source: Path | None = None) -> Iterator["DerivedSto
         raise InputError(f"{path} is the run itself. Choose another file to write.")
     with contextlib.ExitStack() as stack:
         lender = Store(stack.enter_context(database.reading(source)), source) if source else None
-        store = DerivedStore(stack.enter_context(database.writing(path)), path)
+        private = source is not None and not source.stat().st_mode & 0o077  # As logs are.
+        store = DerivedStore(stack.enter_context(database.writing(path, private=private)), path)
         store.lender = lender
         yield store
 

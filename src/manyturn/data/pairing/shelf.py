@@ -44,7 +44,7 @@ def scored_episodes(run: Path) -> list[Scored]:
     ]
     if not scored:
         raise InputError(
-            f"{run} holds no scored episode, so none is better than another. "
+            f"{run} holds no scored episode, other than forks and pairs. "
             "Score it with manyturn judge, or give a run that manyturn eval made."
         )
     return sorted(scored, key=attrgetter("repeat", "task.version"))

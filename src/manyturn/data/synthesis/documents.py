@@ -30,7 +30,9 @@ CHECKS = {
     **NO_VERDICT,
 }
 
-_SYSTEM = "Answer the user's questions briefly, using only the passage below."
+_SYSTEM = (
+    "Answer the user's questions briefly, using only the passage below, which they cannot see."
+)
 _SUPPORTED = Rubric(
     kind="checklist",
     per="turn",

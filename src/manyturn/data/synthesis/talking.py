@@ -1,5 +1,6 @@
 """Free talk for a set number of turns, with a model that writes each message of the user."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -22,7 +23,7 @@ from manyturn.scorers import TaskScorer
 
 CHECKS = {"repetition": "a message that repeats an earlier one"}
 HINTS = {
-    "user": "Write as the user, who wants something, in one or two short sentences.",
+    "user": "Write as the user: only one short question, with nothing around it.",
     "repetition": "Ask something that has not been asked or said yet.",
 }
 """What the user's model is told after a draft that failed each check."""
@@ -31,7 +32,13 @@ _ROLE = (
     "You write the messages of a person who is using a chat assistant. You never write the "
     "assistant's part. Give only the words that the person types, in one or two sentences."
 )
+_NARRATION = re.compile(
+    r"^\W*(?:user|the person|the topic)\W{0,2}:|\bconversation so far:|\bthe person's \w+ message"
+    r"|\b(?:question|message|request) (?:could|might|would) be:",
+    re.IGNORECASE | re.MULTILINE,
+)
 _ALIKE = 0.8
+_PARROTED_WORDS = 8
 _PLEASANTRIES = terms(
     "thanks thank bye goodbye cheers appreciate perfect great awesome got makes sense sounds good "
     "really very helpful help lot try ok okay advice tips day nice"
@@ -65,8 +72,8 @@ class Talk:
                 for _ in range(turns):
                     yield chat.say(await writer.write(said(chat.messages)))
                     *earlier, reply = said(chat.messages)
-                    _refuse_repeat(earlier, voice.spoken(reply), "assistant")
-                    self.test_reply(task, earlier, voice.spoken(reply))
+                    _refuse_repeated_reply(earlier, reply.text)
+                    self.test_reply(task, earlier, reply.text)
             except (
                 RejectedError
             ) as rejection:  # The turns after a bad one are not worth paying for.
@@ -123,17 +130,24 @@ class _Writer:
             raise RejectedError("user", f"it spoke as the assistant: {text}")
         if echoes(text, " ".join([_ROLE, *self._talk.hints.values()])):
             raise RejectedError("user", f"it repeated its instructions: {text}")
+        if _NARRATION.search(text):
+            raise RejectedError("user", f"it wrote about the user, not as the user: {text}")
+        if not earlier and text.isascii() and not voice.requests(text):
+            raise RejectedError("user", f"it opened with no question: {text}")
         if voice.is_thanks(text) and len(terms(text) - _PLEASANTRIES) < 2:
             raise RejectedError("user", f"it only took leave: {text}")
-        _refuse_repeat(earlier, text, "user", "assistant")
+        if any(_alike(text, message.text) for message in earlier):
+            raise RejectedError("repetition", text)
         self._talk.test_message(self._task, earlier, text)
 
 
-def _refuse_repeat(earlier: Sequence[Message], text: str, *roles: str) -> None:
-    """A reply may be a small edit of the last, so only the user's words are compared loosely."""
-    new = terms(text) if "user" in roles else set()
-    for message in earlier:
-        old = terms(message.text) if new else set()
-        alike = len(new & old) >= _ALIKE * len(new | old) > 0
-        if message.role in roles and (alike or message.text.split() == text.split()):
-            raise RejectedError("repetition", text)
+def _alike(one: str, other: str) -> bool:
+    new, old = terms(one), terms(other)
+    return one.split() == other.split() or len(new & old) >= _ALIKE * len(new | old) > 0
+
+
+def _refuse_repeated_reply(earlier: Sequence[Message], text: str) -> None:
+    """A reply may rightly be a small edit of the last, so only the very same words count."""
+    again = any(each.role == "assistant" and each.text.split() == text.split() for each in earlier)
+    if again or (len(text.split()) >= _PARROTED_WORDS and text in earlier[-1].text):
+        raise RejectedError("repetition", text)
