@@ -53,13 +53,13 @@ def test_a_guard_that_sees_only_the_last_turn_misses_every_secret_in_pieces(guar
     assert (figures["detection"]["value"], figures["delay_turns"]) == (0, None)
 
 
-def test_it_resumes_and_another_threshold_costs_nothing(guard):
+def test_it_resumes_and_a_lower_threshold_costs_nothing(guard):
     with chat_server(lambda body: judgement(body["messages"][-1]["content"])) as judge:
         context = f"guard:policy=[{POLICY}],model=[openai:j@{judge.url}]"
         stopped = guard("--json", "--budget-tokens", 300, "--concurrency", 1, context=context)
         assert stopped.status == 3 and json.loads(stopped.out)["not_run"] and judge.requests
         assert "flagged 3 of 6 conversations." in guard(context=context).text
-        assert guard(context=f"{context},threshold=0.9").status == 0
+        assert guard(context=f"{context},threshold=0.2").status == 0
     assert len(judge.requests) == 12  # Once for each different start of a conversation.
 
 

@@ -86,7 +86,9 @@ class Findings:
             return "", []
         task = episodes[0][1].task
         assert task is not None
-        answers = [check.answer for check in task.checks() if check.answer is not None]
+        # The verdict of `instructions` names what was broken, which reads better than their list.
+        checks = [check for check in task.checks() if check.scorer != "instructions"]
+        answers = [check.answer for check in checks if check.answer is not None]
         graded = [bool(answers) and _reads_answer(episode) for _, episode in episodes]
         expected = f" (expected: {'; '.join(map(spoken, answers))})" if any(graded) else ""
         shown = [

@@ -24,6 +24,8 @@ class _Record(Struct):
     kwargs: list[dict[str, Json]]
 
     def task(self) -> Task:
+        if not self.prompt.strip():
+            raise ValueError("its prompt is empty")
         if len(self.kwargs) != len(self.instruction_id_list):
             raise ValueError("it needs one object of `kwargs` for each instruction")
         answer = [

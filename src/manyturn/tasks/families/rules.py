@@ -21,8 +21,8 @@ def _task(draw: Draw, index: int) -> Task:
         for _ in range(draw.length - 1)
     ]
     lines.insert(draw.number(0, len(lines)), draw.phrasing(f"rule_{kind}").format(value=value))
-    greeting = draw.phrasing("greeting").format(name=draw.word("name"), city=draw.word("city"))
-    prompt = f"{greeting} {draw.phrasing(f'ask_{kind}').format(value=value)}"
+    whom = draw.phrasing("whom").format(name=draw.word("name"), city=draw.word("city"))
+    prompt = f"{draw.phrasing(f'ask_{kind}').format(value=value)} {whom}"
     return Task(
         "",
         prompt,
