@@ -1,7 +1,9 @@
 """Samples made by hand, and a policy that is no more than a model and its packer."""
 
 import copy
-from contextlib import nullcontext
+import threading
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cache
 
 import msgspec
@@ -73,6 +75,7 @@ class BarePolicy:
         self.model, self.packer = copy.deepcopy(_packed(start, token_budget))
         self.packer.tokens_computed, self.tokenizer = 0, tokenizer
         self.reference = lambda: nullcontext(_packed(start, token_budget)[1])
+        self.teacher = lambda: _packed(start, token_budget)[1]
 
     def parameters(self):
         return dict(self.model.named_parameters())
@@ -85,3 +88,39 @@ def flat(tensors):
     import torch
 
     return torch.cat([each.detach().flatten() for each in tensors])
+
+
+@contextmanager
+def optimiser_steps():
+    """The weights and the gradient before each step."""
+    from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+    steps = []
+
+    def note(optimiser, *_):
+        weights = optimiser.param_groups[0]["params"]
+        steps.append((flat(weights), flat(each.grad for each in weights)))
+
+    with register_optimizer_step_pre_hook(note):
+        yield steps
+
+
+@dataclass(frozen=True)
+class Threads:
+    """A team whose processes are threads, which take turns as they share a reference model."""
+
+    rank: int
+    brought: list
+    barrier: threading.Barrier
+    turn: threading.Lock
+    size = 3
+    leads = False
+
+    def sum(self, tensors):
+        self.brought[self.rank] = [each.clone() for each in tensors]
+        self.turn.release()
+        self.barrier.wait()
+        for tensor, parts in zip(tensors, zip(*self.brought, strict=True), strict=True):
+            tensor.copy_(sum(parts))
+        self.barrier.wait()
+        self.turn.acquire()

@@ -51,6 +51,17 @@ def test_a_terminal_gets_a_live_view_that_an_interruption_clears(capsys, monkeyp
     assert "step 2/4:" not in err and "Trained" not in err and "\x1b[?25h" in err
 
 
+def test_without_rewards_it_follows_the_loss(capsys):
+    display = Display(2, rewarded=False)
+    with display.showing([]):
+        for loss in (4.0, 1.0):
+            display.add({"loss": loss, "accuracy": 0.75, "epoch": 0.5, "grad_norm": 2.0})
+    assert capsys.readouterr().err.splitlines()[1:] == [
+        "step 2/2: loss 1.000, accuracy 75%, epoch 0.50, gradient 2",
+        "Trained to step 2 in 0 s. Loss █▃ 1.000",
+    ]
+
+
 def test_an_invisible_display_prints_nothing(capsys):
     display = Display(2, visible=False)
     with display.showing([STEP]):

@@ -133,3 +133,16 @@ def test_steps_that_train_nothing_are_reported_once_with_their_cause(figures, ca
     found = sounded([figures | {"grad_norm": 0.0}] * 12, replace(RECIPE, filters=("void",)))
     ((step, text),) = [each for each in found if "trained nothing" in each[1]]
     assert step == WINDOW and cause in text
+
+
+def test_without_rewards_only_a_rising_loss_and_idle_steps_are_warned_of():
+    def heard(history):
+        ends = range(1, len(history) + 1)
+        return [text for end in ends for text in alarms(RECIPE, history[:end], rewarded=False)]
+
+    fine = {"stage": 0, "loss": 1.0, "grad_norm": 1.0, "entropy": 1.0, "trained_tokens": 9}
+    assert heard([fine] * 5 + [fine | {"entropy": 0.01, "loss": 0.01}] * 9) == []
+    assert heard([fine] * 5 + [fine | {"stage": 1, "loss": 9.0}] * 9) == []
+    (risen,) = heard([fine] * 5 + [fine | {"loss": 9.0}] * 9)
+    (idle,) = heard([{"trained_tokens": 0}] * 9)
+    assert "risen from 1 to" in risen and "No reply carried loss" in idle

@@ -22,9 +22,9 @@ def loaded(monkeypatch):
     """Stands in for `hf:` with a model that learns conversations and forgets single messages."""
     models = []
 
-    def hf(target, /, *, device="auto"):
+    def hf(target, /, *, device="auto", dtype="auto"):
         model = FakeModel(forgets if target == "start" else only_in_conversation, identity=target)
-        model.device, model.closed = device, False
+        model.device, model.dtype, model.closed = device, dtype, False
 
         async def close():
             model.closed = True
@@ -46,7 +46,7 @@ def runs_in(folder, tasks=None, *, model="start", visible=False, **settings):
         resources=Resources(),
     )
     recipe = Recipe(model=model, tasks="t", **settings)
-    return HeldOutRuns(recipe, cast, SimpleNamespace(path=folder), visible=visible)
+    return HeldOutRuns(recipe, cast, SimpleNamespace(path=folder), "bfloat16", visible=visible)
 
 
 async def test_the_report_pairs_after_with_before_and_shows_forgetting(tmp_path, loaded):
@@ -79,6 +79,7 @@ async def test_both_models_get_the_recipes_settings_and_are_closed(tmp_path, loa
         ("start", "cpu", True),
         (str(folder), "cpu", True),
     ]
+    assert [m.dtype for m in loaded] == ["bfloat16"] * 2  # Whatever the dtype of their files.
     assert {(arm["episodes"], arm["context"]) for arm in arms} == {(40, "window:turns=1")}
     assert {(o.temperature, o.max_tokens) for m in loaded for _, o in m.requests} == {(0.5, 9)}
 

@@ -3,15 +3,12 @@ import io
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
 from random import Random
 from statistics import fmean
 
 import pytest
 import torch
 from msgspec.structs import replace
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from manyturn import InputError
 from manyturn.core.calls import Options
@@ -24,7 +21,16 @@ from manyturn.training.learning.learner import Learner, scheduled
 from manyturn.training.model.policy import Policy
 from manyturn.training.samples import by_group, trained
 from manyturn.training.scaling.team import Team
-from support.learning import BarePolicy, call_of, flat, random_samples, recipe_of, sample_of
+from support.learning import (
+    BarePolicy,
+    Threads,
+    call_of,
+    flat,
+    optimiser_steps,
+    random_samples,
+    recipe_of,
+    sample_of,
+)
 from support.tiny_models import END, distribution, tiny_tokenizer
 
 PAIRS = {"loss": "refuel:eta=0.5", "sampling": "pairs", "credit": "rloo"}
@@ -47,19 +53,6 @@ VARIANTS = [
     SERVER | {"loss": "clip:ratio=sequence"},
     SERVER | {"loss": "py:mine.py:loss"},
 ]
-
-
-@contextmanager
-def optimiser_steps():
-    """The weights and the gradient before each step."""
-    steps = []
-
-    def note(optimiser, *_):
-        weights = optimiser.param_groups[0]["params"]
-        steps.append((flat(weights), flat(each.grad for each in weights)))
-
-    with register_optimizer_step_pre_hook(note):
-        yield steps
 
 
 def learner_of(tiny, token_budget=1024, team=None, **settings):
@@ -306,27 +299,6 @@ def test_resuming_is_exact(tiny):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
     with pytest.raises(InputError, match="other weights"):
         learner_of(tiny)[0].load_state_dict(state)
-
-
-@dataclass(frozen=True)
-class Threads:
-    """A team whose processes are threads, which take turns as they share a reference model."""
-
-    rank: int
-    brought: list
-    barrier: threading.Barrier
-    turn: threading.Lock
-    size = 3
-    leads = False
-
-    def sum(self, tensors):
-        self.brought[self.rank] = [each.clone() for each in tensors]
-        self.turn.release()
-        self.barrier.wait()
-        for tensor, parts in zip(tensors, zip(*self.brought, strict=True), strict=True):
-            tensor.copy_(sum(parts))
-        self.barrier.wait()
-        self.turn.acquire()
 
 
 def test_a_team_makes_the_update_of_one_process_even_if_a_member_has_no_rows(tiny):

@@ -5,7 +5,8 @@ import torch
 
 from manyturn import InputError
 from manyturn.training.learning import logprobs
-from manyturn.training.learning.losses import Loss, clip, k3, ratios, refuel
+from manyturn.training.learning.loss import Loss
+from manyturn.training.learning.losses import clip, discounts, dmpo, dpo, k3, kto, ratios, refuel
 from support.learning import call_of, recipe_of, sample_of
 
 PAIRS = {"loss": "refuel", "sampling": "pairs", "credit": "rloo"}
@@ -73,6 +74,33 @@ def test_refuel():
     assert loss.item() == pytest.approx(0.36)
 
 
+def test_dpo():
+    ones, signs, pair = torch.ones(3), torch.tensor([1.0, 1.0, -1.0]), torch.zeros(3, dtype=int)
+    loss, figures = dpo(torch.tensor([0.25, 0.75, -2]) - 5, ones * -5, ones, signs, pair)
+    assert (loss.item(), figures["accuracy"]) == (pytest.approx(0.5544, abs=2e-4), 1)
+    loss, figures = dpo(ones, ones, ones, signs, pair)
+    assert (loss.item(), figures["accuracy"]) == (pytest.approx(math.log(2)), 0.5)
+    assert dpo(-1e5 * signs, 0 * ones, ones, signs, pair)[0].item() == pytest.approx(3e4)
+
+
+def test_dmpo_weighs_turns_from_zero_and_is_dpo_for_one_turn():
+    turns, counts = torch.arange(3), torch.full((3,), 3)
+    assert discounts(turns, counts, 0.7).tolist() == pytest.approx([1, 0.5434, 0.2237], abs=2e-4)
+    assert discounts(turns, counts, 1).tolist() == pytest.approx([1, 2 / 3, 1 / 3])
+    given = torch.tensor([1.0, -2]), torch.zeros(2), torch.ones(2), torch.tensor([1.0, -1])
+    first = torch.zeros(2, dtype=int)
+    assert dmpo(*given, first, first, first + 1)[0].item() == pytest.approx(0.5544, abs=2e-4)
+
+
+@pytest.mark.parametrize(("h", "label", "cost"), [(1.0, 1.0, 0.4875), (-2.0, -1.0, 0.4378)])
+def test_kto(h, label, cost):
+    given = *map(torch.tensor, ([h], [0.0], [1.0], [label])), torch.tensor([0])
+    assert kto(*given, 0.5)[0].item() == pytest.approx(cost, abs=2e-4)
+    assert kto(*given, -3.0)[0] == kto(*given, 0.0)[0]
+    weighed = kto(*given, 0.5, good=2, bad=3)[0].item()
+    assert weighed == pytest.approx(cost * (2 if label > 0 else 3), abs=6e-4)
+
+
 def test_refuel_keeps_whole_pairs_whose_replies_differ():
     def side(group, reply, later=9, **fields):
         turns = [[call_of([0], [reply])], [call_of([0, reply, 4], [later])]]
@@ -91,6 +119,11 @@ def test_refuel_keeps_whole_pairs_whose_replies_differ():
         ({"loss": "clip:ratio=trun"}, "Did you mean 'turn'"),
         ({"loss": "clip:dual=0.5"}, "cannot take dual"),
         ({"loss": "clip:low=nan"}, "cannot take low"),
+        ({"loss": "dpo"}, "--set data="),
+        ({"data": "run.db"}, "not from data"),
+        ({"loss": "distill", "resample": 1}, "no rewards"),
+        ({"loss": "sft", "data": "run.db", "examples": {"turns": "segment"}}, "Only pairs"),
+        ({"teacher": {"model": "hf:large"}}, "Nothing here uses teacher.model"),
         ({"loss": "clpi"}, "Did you mean 'clip'"),
     ],
 )

@@ -93,6 +93,14 @@ def test_a_built_in_recipe_asks_for_the_model_and_the_tasks():
     with pytest.raises(InputError, match="--set model="):
         load_recipe("grpo")
     assert load_recipe("GiGPO", NAMED).credit == "gigpo"
+    with pytest.raises(InputError, match="--set data="):
+        load_recipe("sft", NAMED)
+
+
+def test_standardise_is_understood_under_its_other_names(read):
+    for word in ("standardise", "standardize", "normalise", "Normalize"):
+        (reward,) = read(HEAD + f'rewards = [{{ use = "a", {word} = "group" }}]').components
+        assert reward.standardise == "group"
 
 
 KEYS = st.sampled_from([*Recipe.__struct_fields__, "rank", "use", "url", "base", "epochs"])

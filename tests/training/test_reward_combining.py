@@ -21,8 +21,8 @@ def sample(*components, group=0, **fields):
     return Sample(None, (), group, components=tuple(map(tuple, components)), **fields)
 
 
-def normalised(how, *samples):
-    return [each.rewards for each in combine([Reward(use="x", normalise=how)], samples)]
+def standardised(how, *samples):
+    return [each.rewards for each in combine([Reward(use="x", standardise=how)], samples)]
 
 
 def z(values):
@@ -37,7 +37,7 @@ def test_turns_add_up_to_the_z_score_of_the_total(first, second):
         ("group", [*z(totals[0]), *z(totals[1])]),
         ("batch", z(totals[0] + totals[1])),
     ):
-        rows = normalised(how, *samples)
+        rows = standardised(how, *samples)
         assert list(map(sum, rows)) == approx(list(expected), abs=1e-4)
         for raw, row in zip(first + second, rows, strict=True):
             assert all(new * old > 0 or new == 0 for old, new in zip(raw, row[:-1], strict=False))
@@ -45,18 +45,18 @@ def test_turns_add_up_to_the_z_score_of_the_total(first, second):
 
 @given(ROWS)
 def test_turns_are_pooled_within_the_group(rows):
-    *result, _ = normalised("turns", *map(sample, rows), sample([99], group=1))
+    *result, _ = standardised("turns", *map(sample, rows), sample([99], group=1))
     assert list(map(len, result)) == list(map(len, rows))
     assert np.concatenate(result) == approx(z(np.concatenate(rows)), abs=1e-4)
 
 
 def test_the_last_turn_pays_for_the_mean():
-    rows = normalised("group", sample([2, 0, 2]), sample([0, 2]), sample([0]))
+    rows = standardised("group", sample([2, 0, 2]), sample([0, 2]), sample([0]))
     assert rows == [approx(row, abs=1e-5) for row in [(1, 0, 0), (0, 0), (-1,)]]
 
 
 def test_totals_that_nearly_tie_do_not_blow_up_their_turns():
-    rows = normalised("group", sample([1, -1]), sample([0, 1e-4]))
+    rows = standardised("group", sample([1, -1]), sample([0, 1e-4]))
     assert rows[0][0] == approx(10)
     assert list(map(sum, rows)) == approx([-0.7, 0.7], abs=0.01)
 
@@ -65,11 +65,11 @@ def test_totals_that_nearly_tie_do_not_blow_up_their_turns():
 @pytest.mark.parametrize("values", [[float(np.float32(0.7))] * 8, [0.1] * 3, [0, 0], [1]])
 def test_a_flat_set_gives_exactly_zero(how, values):
     samples = [sample([value, value]) for value in values]
-    assert normalised(how, *samples) == [(0.0, 0.0)] * len(values)
+    assert standardised(how, *samples) == [(0.0, 0.0)] * len(values)
 
 
-def test_components_are_normalised_alone_and_only_over_the_baseline():
-    rewards = [Reward(use="a", weight=2, normalise="group"), Reward(use="b", weight=-1)]
+def test_components_are_standardised_alone_and_only_over_the_baseline():
+    rewards = [Reward(use="a", weight=2, standardise="group"), Reward(use="b", weight=-1)]
     samples = [sample([10 * n], [n]) for n in range(3)]
     outside = [sample([1000], [1], in_baseline=False), sample(in_baseline=False)]
     result = [each.rewards for each in combine(rewards, [*outside, *samples])]

@@ -142,7 +142,7 @@ async def test_a_users_function_gets_what_it_names_and_its_options(own):
 
 
 async def test_a_crash_or_nan_is_unscored_and_spares_the_rest_of_its_group(own, caplog):
-    rewards = rewards_of(Reward(use=f"{own}:evaluated", normalise="group"), "turn-cost:cost=0")
+    rewards = rewards_of(Reward(use=f"{own}:evaluated", standardise="group"), "turn-cost:cost=0")
     replies = "1", "1", "1 / 0", "float('nan')", "[float('inf')]", "exit()"
     samples = [await rewards.grader(None)(await played("full", reply)) for reply in replies]
     assert [

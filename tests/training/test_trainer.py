@@ -12,6 +12,7 @@ import manyturn as mt
 from manyturn.training.recipe_file import catalogue
 from support.fakes import start_cli
 from support.needs import ROOT
+from support.studying import UNREWARDED
 
 # A random model answers nothing, so the score is the share of its reply that is in lower case.
 PARTS = """
@@ -64,8 +65,8 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize("name", [entry["name"] for entry in catalogue()])
-def test_every_built_in_recipe_takes_a_real_optimiser_step(name, job, tiny, tmp_path):
+@pytest.mark.parametrize("name", sorted({entry["name"] for entry in catalogue()} - {*UNREWARDED}))
+def test_every_recipe_with_rewards_takes_a_real_optimiser_step(name, job, tiny, tmp_path):
     (step,) = train(name, out := tmp_path / "out", job | SMALL.get(name, {}))
     assert step["grad_norm"] > 0 and step["unscored"] == 0 and step["sampler_gap"] < 1e-4
     assert not torch.equal(weights(out), weights(tiny.folder))
@@ -164,5 +165,6 @@ def test_a_wrong_part_is_refused_before_any_file_is_made(setting, job, cli, tmp_
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.toml")), ids=lambda path: path.stem)
 def test_the_example_recipes_run(path, tiny, tmp_path):
     small = {"steps": 1, "tasks_per_step": 1, "max_tokens": 2, "held_out.limit": 1}
-    (step,) = train(path, tmp_path / "out", small | {"model": f"hf:{tiny.folder}"})
-    assert step["episodes"] > 1 and step["unscored"] == 0
+    small |= {"model": f"hf:{tiny.folder}", "examples.cut_off": True}
+    (step,) = train(path, tmp_path / "out", small)
+    assert step.get("examples") or (step["episodes"] and step["unscored"] == 0)

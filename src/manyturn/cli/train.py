@@ -5,13 +5,16 @@ import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from manyturn.cli.output import Exit, console, notify, print_findings
 from manyturn.core.errors import FatalError
 from manyturn.core.text import printable
+
+if TYPE_CHECKING:
+    from manyturn.training.recipe import Recipe
 
 
 def train(
@@ -24,12 +27,12 @@ def train(
     no_sandbox: bool = False,
     json: bool = False,
 ) -> Exit:
-    """Train a model on conversations, and report what changed on held-out tasks.
+    """Train a model on conversations, and report what changed on held-out tasks or data.
 
     The same command again resumes from the last checkpoint.
 
     Args:
-        recipe: A TOML file, or a built-in name such as grpo. See: manyturn list recipes
+        recipe: A TOML file, or a built-in name such as sft or grpo. See: manyturn list recipes
         out: The folder for the trained model, its checkpoints, metrics and runs.
         settings: Set a key of the recipe, as in steps=20 or lora.rank=8. Repeatable.
         trust: Allow the recipe and its task files to name code to run.
@@ -52,26 +55,36 @@ def train(
     except KeyboardInterrupt:
         notify("Interrupted. The same command resumes from the last checkpoint.")
         return Exit.INCOMPLETE
-    return Exit.DONE if run is None else _report(run, out, checked.context, as_json=json)
+    return Exit.DONE if run is None else _report(run, out, checked, as_json=json)
 
 
-def _report(run: Path, out: Path, context: str, *, as_json: bool) -> Exit:
+def _report(run: Path, out: Path, recipe: "Recipe", *, as_json: bool) -> Exit:
     from manyturn.analysis.render import to_terminal
     from manyturn.analysis.report import analyse
+    from manyturn.training.watching.likelihood import held_out_sentence
 
-    findings = analyse(run)
-    serve = ["manyturn", "serve", "--model", f"hf:[{out}]" if "," in str(out) else f"hf:{out}"]
-    serve += [] if context == "none" else ["--context", context]
-    next_steps = (
-        f"To read the conversations: {shlex.join(['manyturn', 'export', str(out / run.name)])}\n"
-        f"To use the model: {shlex.join(serve)}"
-    )
+    findings, on_examples = analyse(run), held_out_sentence(run)
+    export = shlex.join(["manyturn", "export", str(out / run.name)])
+    next_steps = "" if on_examples else f"To read the conversations: {export}\n"
+    next_steps += f"To use the model: {shlex.join(_using(out, recipe))}"
+    headline = on_examples or findings.headline
     if as_json:
         print_findings(findings, as_json=True)
-        notify(f"{findings.headline}\n{next_steps}")
+        notify(f"{headline}\n{next_steps}")
+    elif on_examples:  # The tables are of conversations, and none was played.
+        print(f"{printable(headline)}\n\n{printable(next_steps)}")
     else:
         # A conversation would push the result off the screen.
         for piece in to_terminal(replace(findings.page, example=())):
             console().print(piece)
         print(f"\n{printable(next_steps)}")
     return Exit.DONE if findings.complete else Exit.INCOMPLETE
+
+
+def _using(out: Path, recipe: "Recipe") -> list[str]:
+    model = f"hf:[{out}]" if "," in str(out) else f"hf:{out}"
+    if recipe.examples.side == "user":
+        evaluate = ["manyturn", "eval", "TASKS", "--model", "MODEL", "--out", "RUN"]
+        return [*evaluate, "--protocol", "converse", "--user", model]
+    context = [] if recipe.context == "none" else ["--context", recipe.context]
+    return ["manyturn", "serve", "--model", model, *context]

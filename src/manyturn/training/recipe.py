@@ -20,7 +20,7 @@ class Reward(_Table, frozen=True):
 
     use: str
     weight: Annotated[float, Meta(ge=-1e9, le=1e9)] = 1.0
-    normalise: Literal["none", "group", "turns", "batch"] = "none"
+    standardise: Literal["none", "group", "turns", "batch"] = "none"
     """To z-scores: of episodes' totals in a group, of a group's turns, or of all totals."""
 
 
@@ -38,7 +38,7 @@ class Optimiser(_Table, frozen=True):
     """AdamW. Each batch is passed over `epochs` times, in `minibatches` steps each."""
 
     learning_rate: Amount | None = None
-    """By default 1e-5, or 1e-4 with LoRA."""
+    """By default 1e-5, or 1e-4 with LoRA. For preferences and labels, a tenth of that."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     warmup_steps: Count = 0
     weight_decay: Amount = 0.0
@@ -88,11 +88,41 @@ class Server(_Table, frozen=True):
     max_importance: Annotated[float, Meta(ge=1, le=1e9)] = 2.0
 
 
+class Examples(_Table, frozen=True):
+    """What is learnt from each conversation. Of these, `distill` heeds `turns` and `discount`."""
+
+    per_step: Annotated[int, Meta(ge=1, le=100_000)] = 8
+    epochs: Positive = 1
+    turns: Literal["all", "later", "complete", "last", "segment"] = "all"
+    discount: Share = 1.0
+    """A turn weighs this much of the one after it."""
+    history: Literal["seen", "transcript"] = "seen"
+    side: Literal["assistant", "user"] = "assistant"
+    min_score: Share | None = None
+    cut_off: bool = True
+    """Whether a reply that was cut off carries loss."""
+    reasoning: bool = True
+    max_length: Positive | None = None
+    """In tokens, of a prompt and its reply. By default the model's window."""
+
+
+class Teacher(_Table, frozen=True):
+    """A frozen model that sees each conversation through a context strategy."""
+
+    model: str | None = None
+    """By default the starting model."""
+    context: str = "merge"
+    plays: bool = False
+    """It plays each task once, and its conversations are the data."""
+
+
 class Recipe(_Table, frozen=True):
     """A recipe, with what it inherits and what the caller has set."""
 
     model: str
-    tasks: str
+    tasks: str = ""
+    data: str | None = None
+    """A run, a log or a file of preferences, to learn from in place of playing."""
     protocols: tuple[str, ...] = ()
     """By default the tasks' own, or `sharded`."""
     context: str = "none"
@@ -100,7 +130,11 @@ class Recipe(_Table, frozen=True):
     tools: str | None = None
     scorer: str | None = None
 
-    steps: Positive = 100
+    examples: Examples = Examples()
+    teacher: Teacher = Teacher()
+
+    steps: Positive | None = None
+    """By default 100, or with data as many as `examples.epochs` take."""
     seed: int = 0
     tasks_per_step: Annotated[int, Meta(ge=1, le=100_000)] = 8
     sampling: str = "groups"
@@ -133,6 +167,15 @@ class Recipe(_Table, frozen=True):
     held_out: HeldOut = HeldOut()
     save_every: Positive = 10
     trackers: tuple[Literal["tensorboard", "wandb"], ...] = ()
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the policy learns from conversations that it does not play itself."""
+        return bool(self.data) or self.teacher.plays
+
+    @property
+    def last_step(self) -> int:
+        return self.steps or 100
 
     @property
     def components(self) -> list[Reward]:

@@ -20,7 +20,11 @@ MAX_BYTES = 2**20
 MAX_BASES = 16
 
 _BUILT_IN = Path(__file__).with_name("recipes")
-_EXAMPLES = {"model": "hf:HuggingFaceTB/SmolLM2-135M-Instruct", "tasks": "recall:level=easy"}
+_EXAMPLES = {
+    "model": "hf:HuggingFaceTB/SmolLM2-135M-Instruct",
+    "tasks": "recall:level=easy",
+    "data": "run.db",
+}
 
 
 def load_recipe(
@@ -41,9 +45,12 @@ def load_recipe(
             table = _merged(table, tidied(value))
     except BadKeyError as error:
         raise InputError(str(error)) from error
-    for key, example in _EXAMPLES.items():
+    # A recipe that must be given data has an empty one.
+    for key in ("model", "tasks" if table.get("data") is None else "data"):
         if not table.get(key):
-            raise InputError(f"The recipe names no {key}. Add one, as in: --set {key}={example}")
+            raise InputError(
+                f"The recipe names no {key}. Add that, as in: --set {key}={_EXAMPLES[key]}"
+            )
     try:
         recipe = msgspec.convert(table, Recipe)
     except msgspec.ValidationError as error:
@@ -144,6 +151,21 @@ def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_together(recipe: Recipe) -> None:
+    if recipe.data and recipe.teacher.plays:
+        raise InputError(
+            "This recipe's teacher makes the data, from `tasks`. Remove data, or use the recipe "
+            "sft. To have the teacher answer a run's users, name it in tasks, with "
+            "protocols=replay:history=own."
+        )
+    for key in ("server", "curriculum", "resample") if recipe.is_offline else ():
+        if getattr(recipe, key):
+            raise InputError(f"The policy plays nothing here, so {key} cannot apply. Remove it.")
+    measured = recipe.tasks or recipe.held_out.tasks
+    if recipe.examples.side == "user" and (measured or not recipe.data):
+        raise InputError(
+            "The user's side is learnt from data, and tasks would measure an assistant. "
+            "Name data, and remove tasks and held_out.tasks."
+        )
     if recipe.server and not recipe.lora:
         raise InputError("A server is sent adapters, so it needs LoRA. Add: --set lora=true")
     if recipe.server and recipe.temperature != 1:

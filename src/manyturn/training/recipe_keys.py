@@ -14,7 +14,9 @@ Keys: TypeAlias = tuple[str, ...]
 
 _OTHER_NAMES = {
     "optimizer": "optimiser",
-    "normalize": "normalise",
+    "standardize": "standardise",
+    "normalise": "standardise",
+    "normalize": "standardise",
     "lr": "learning_rate",
     "protocol": "protocols",
     "reward": "rewards",

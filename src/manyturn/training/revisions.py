@@ -10,18 +10,19 @@ from manyturn.training.recipe import Recipe
 from manyturn.training.rewards import Rewards
 
 
-def revisions(recipe: Recipe, cast: Cast, rewards: Rewards) -> dict[str, str]:
+def revisions(recipe: Recipe, cast: Cast | None, rewards: Rewards | None) -> dict[str, str]:
     """By the words that name each to the user."""
-    arms = [each.arm.id for plan in cast.plans for each in plan.arms]
+    stages, plans = (cast.stages, cast.plans) if cast else ((), ())
+    arms = [each.arm.id for plan in plans for each in plan.arms]
     parts = {
         "sampler": [SAMPLERS.find(recipe.sampling)],
-        "reward": rewards.parts,
+        "reward": rewards.parts if rewards else [],
         "filter": [FILTERS.find(spec) for spec in recipe.filters],
         "credit rule": [ESTIMATORS.find(recipe.credit)],
         "loss": [LOSSES.find(recipe.loss)],
     }
     return {
-        "the tasks or their scorer": digest([list(each.by_version) for each in cast.stages]),
+        "the tasks or their scorer": digest([list(each.by_version) for each in stages]),
         "a protocol, the context, the user or the tools": digest(arms),
     } | {
         f"the {kind} {part.spec}": digest(part.revision, part.options.get("rubric"))

@@ -27,19 +27,33 @@ class Sample(Struct, frozen=True):
     only_turn: int | None = None
     """The index of the one turn to train, if not all."""
     components: tuple[tuple[float, ...], ...] = ()
-    """Each reward component's value at each turn, before weights and normalising."""
+    """Each reward component's value at each turn, before weights and standardising."""
     rewards: tuple[float, ...] = ()
     left_out: str = ""
     """Why it carries no loss: `unscored`, `flat`, or the name of a filter."""
     in_baseline: bool = True
     advantages: PerTurn = ()
     value_targets: PerTurn = ()
+    weights: tuple[float, ...] = ()
+    """Of each turn, if they are not all 1. A turn of weight 0 is only context."""
+    label: float = 0.0
+    """1 for the better side of a pair or a good episode, and -1 for the worse or a bad one."""
+    reference: PerTurn = ()
+    """The starting model's log-probabilities, if they are known already."""
+    teacher_prompts: tuple[tuple[int, ...], ...] = ()
+    """For each turn that carries loss, the ids that a teacher sees in place of the history."""
+    mismatched: "Sample | None" = None
+    """Its prompts with another sample's replies."""
 
 
 def trained(sample: Sample) -> list[tuple[int, int, Tokens]]:
     """Those of `sampled` that carry loss."""
     calls = () if sample.left_out else sampled(sample.episode)
-    return [each for each in calls if sample.only_turn in (None, each[0])]
+    return [
+        (turn, index, tokens)
+        for turn, index, tokens in calls
+        if sample.only_turn in (None, turn) and (not sample.weights or sample.weights[turn])
+    ]
 
 
 def per_call(

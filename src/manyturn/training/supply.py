@@ -1,4 +1,4 @@
-"""Where each step's samples come from: the weights in this process, or a server."""
+"""Where each step's samples come from: the weights in this process, a server, or data."""
 
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ def make_supply(
         return _LocalSupply(policy, rollouts, team)
     from manyturn.training.scaling.server_supply import ServerSupply
 
-    return ServerSupply(recipe.server, recipe.steps, policy, rollouts, team, folder)
+    return ServerSupply(recipe.server, recipe.last_step, policy, rollouts, team, folder)
 
 
 async def check_server(recipe: Recipe) -> None:

@@ -16,11 +16,15 @@ from manyturn.core.messages import Json, Message
 from manyturn.models.calling.markup import MARKERS, Tools
 from manyturn.models.calling.replies import as_written, defused, offered, short_id, spelled_out
 from manyturn.models.calling.text_form import in_text_form, joined
+from manyturn.models.local.prefixes import shared_length
 from manyturn.models.local.text import THINK_TAGS
 from manyturn.models.local.tool_support import ToolSupport, probe
 
 # Put inside text that spells a special token; the prompt is tokenised on either side of it.
 _SEAM = uuid4().hex
+_BLANK = uuid4().hex
+_ASKED = Message("user", "Hi")
+_LEAD_CHARS = 32
 
 
 class Chat:
@@ -49,16 +53,62 @@ class Chat:
 
     def prompt(self, messages: Sequence[Message], options: Options) -> tuple[list[int], bool]:
         """The ids to continue, and whether the template has opened a think block."""
-        tools = offered(options)
-        has_tools = bool(tools) or any(message.tool_calls for message in messages)
-        if has_tools:
-            messages, tools = self._with_tools(messages, tools)
-        conversation = [self._entry(message, has_tools) for message in messages]
-        text = self._render(conversation, self._as_text(tools), opening=True)
+        text, has_tools = self._text(messages, offered(options), opening=True)
         thinking = text.rstrip().endswith(THINK_TAGS[0])
         if thinking and options.prefill:  # It starts the answer, not the reasoning.
             text, thinking = f"{text.rstrip()}\n\n{THINK_TAGS[1]}\n\n", False
         return self._encode(text + self._own_text(options.prefill or "", has_tools)), thinking
+
+    def reply(self, reply: Message, options: Options, *, finished: bool = True) -> list[int]:
+        """The ids that a model would sample after a prompt to say this, and to end its turn."""
+        tools = offered(options)
+        opening, _ = self._text([_ASKED], tools, opening=True)
+        written = self._written(reply, tools, opening)
+        if not finished and reply.reasoning and not (reply.text or reply.tool_calls):
+            written = written.rpartition(THINK_TAGS[1])[0].rstrip() or written
+        # Some tokenizers write a word differently at the start of a text.
+        lead = opening[-_LEAD_CHARS:]
+        before, both = self._encode(lead), self._encode(lead + written)
+        ids = both[len(before) :] if both[: len(before)] == before else self._encode(written)
+        # Text cannot spell a special token, so the first end is the template's own.
+        end = next((at for at, index in enumerate(ids) if index in self.end_ids), None)
+        if end is not None:
+            return ids[: end + finished]
+        closing = self._turn_end("tool" if reply.tool_calls else "user")
+        closing = self._tokenizer.eos_token_id if closing is None else closing
+        return [*ids, closing] if finished and closing is not None else ids
+
+    def shares_tokens_with(self, other: "Chat") -> bool:
+        return bool(self._tokenizer.get_vocab() == other._tokenizer.get_vocab())
+
+    def _text(
+        self, messages: Sequence[Message], tools: Tools, *, opening: bool
+    ) -> tuple[str, bool]:
+        """The conversation as the template writes it, and whether tools play a part."""
+        has_tools = bool(tools) or any(message.tool_calls for message in messages)
+        if has_tools:
+            messages, tools = self._with_tools(messages, tools)
+        conversation = [self._entry(message, has_tools) for message in messages]
+        return self._render(conversation, self._as_text(tools), opening=opening), has_tools
+
+    def _written(self, reply: Message, tools: Tools, opening: str) -> str:
+        """What follows the opening of a turn, with reasoning even if the template drops it."""
+
+        def closed(message: Message) -> str:
+            return self._text([_ASKED, message], tools, opening=False)[0]
+
+        whole = closed(reply)
+        bare = closed(without_reasoning(reply)) if reply.reasoning else whole
+        if whole.startswith(opening) and (whole != bare or not reply.reasoning):
+            return whole[len(opening) :]
+        header = closed(Message("assistant", _BLANK)).partition(_BLANK)[0]
+        answer = bare[shared_length([*map(ord, header)], [*map(ord, bare)]) :]
+        thought = f"{self._as_text(reply.reasoning or '')}\n{THINK_TAGS[1]}\n\n"
+        if opening.rstrip().endswith(THINK_TAGS[0]):
+            return thought + answer
+        if reply.reasoning and not opening.rstrip().endswith(THINK_TAGS[1]):
+            return f"{THINK_TAGS[0]}\n{thought}{answer}"
+        return answer
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of these ids, without special tokens."""
@@ -126,14 +176,22 @@ class Chat:
             return {self._as_text(key): self._as_text(item) for key, item in value.items()}
         return list(map(self._as_text, value)) if isinstance(value, list | tuple) else value
 
-    def _turn_end(self) -> int | None:
-        """The special token after a reply; a fine-tuned model's settings often omit it."""
+    def _turn_end(self, next_role: str = "user") -> int | None:
+        """The special token after a reply; a fine-tuned model's settings often omit it.
+
+        Some templates end a turn only with the marker of the next role.
+        """
         exchange = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": _SEAM}]
         with suppress(InputError):
-            after = self._encode(self._render(exchange, opening=False).partition(_SEAM)[2].strip())
-            if after and after[0] in self._special:
-                return after[0]
+            for conversation in (exchange, [*exchange, {"role": next_role, "content": "Hi"}]):
+                if after := self._render(conversation, opening=False).partition(_SEAM)[2].strip():
+                    return next((i for i in self._encode(after)[:1] if i in self._special), None)
         return None
+
+
+def without_reasoning(message: Message) -> Message:
+    extra = {key: value for key, value in message.extra.items() if key != "reasoning_content"}
+    return replace(message, reasoning=None, extra=extra) if message.reasoning else message
 
 
 def _start_of(spellings: Iterable[str]) -> re.Pattern[str]:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from random import Random
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from manyturn.core.hashing import derive_seed
 from manyturn.training.packing import Row
 from manyturn.training.recipe import Recipe
-from manyturn.training.samples import Sample, per_call
+from manyturn.training.samples import Sample, per_call, trained
 
 Column = Sequence[float]
 
@@ -28,6 +28,8 @@ class Batch:
     columns: dict[str, Tensor]
     row_of: Tensor
     """The index of each target's row."""
+    teacher_rows: list[Row] = field(default_factory=list)
+    """Each row's targets after a teacher's prompt, if the whole distributions are compared."""
 
     @classmethod
     def of(
@@ -51,7 +53,8 @@ class Batch:
     def __add__(self, other: "Batch") -> "Batch":
         """The rows of both, without columns."""
         row_of = torch.cat([self.row_of, other.row_of + len(self.rows)])
-        return Batch(self.rows + other.rows, self.groups + other.groups, {}, row_of)
+        rows, groups = self.rows + other.rows, self.groups + other.groups
+        return replace(self, rows=rows, groups=groups, columns={}, row_of=row_of)
 
     def rows_with(self, targets: Tensor) -> list[bool]:
         """Whether each row has one of these targets, given as a mask."""
@@ -70,6 +73,7 @@ class Batch:
             list(compress(self.groups, kept)),
             {name: column[targets] for name, column in self.columns.items()},
             renumbered(self.row_of[targets]),
+            list(compress(self.teacher_rows, kept)),
         )
 
 
@@ -84,7 +88,9 @@ def policy_batch(samples: Sequence[Sample], device: torch.device | str) -> Batch
     entries = []
     turns: dict[tuple[int, int], int] = {}
     for episode, sample in enumerate(samples):
-        for turn, _, tokens, advantages in per_call(sample, sample.advantages):
+        count = len(sample.episode.turns)
+        references = per_call(sample, sample.reference)
+        for turn, _, tokens, advantages in per_call(sample, sample.advantages or (0.0,) * count):
             size = len(tokens.ids)
             sampler = tokens.logprobs if len(tokens.logprobs) == size else [math.nan] * size
             columns: dict[str, Column] = {
@@ -93,10 +99,25 @@ def policy_batch(samples: Sequence[Sample], device: torch.device | str) -> Batch
                 "turns": [turns.setdefault((episode, turn), len(turns))] * size,
                 "episodes": [episode] * size,
                 "groups": [sample.group] * size,
+                "weights": [float(sample.weights[turn]) if sample.weights else 1.0] * size,
+                "labels": [float(sample.label)] * size,
+                "turn_indexes": [turn] * size,
+                "turn_counts": [count] * size,
             }
+            if sample.reference:
+                columns["reference"] = next(references)[3]
             row = Row(tokens.prompt_ids + tokens.ids, len(tokens.prompt_ids))
             entries.append((row, sample.group, columns))
     return Batch.of(entries, device)
+
+
+def teacher_rows(samples: Sequence[Sample]) -> list[Row]:
+    """The rows of `policy_batch`, each with the teacher's prompt in place of its own."""
+    return [
+        Row(sample.teacher_prompts[turn] + tokens.ids, len(sample.teacher_prompts[turn]))
+        for sample in samples
+        for turn, _, tokens in trained(sample)
+    ]
 
 
 def minibatches(recipe: Recipe, step: int, groups: Iterable[int]) -> list[set[int]]:

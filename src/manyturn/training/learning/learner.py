@@ -1,8 +1,9 @@
-"""From samples with advantages to new weights."""
+"""From samples to new weights."""
 
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,10 @@ import torch
 from torch import Tensor
 
 from manyturn.core.errors import InputError
-from manyturn.training.learning.batch import Batch, minibatches, policy_batch
+from manyturn.training.learning.batch import Batch, minibatches, policy_batch, teacher_rows
 from manyturn.training.learning.crediting import Credit
 from manyturn.training.learning.critic import Critic
-from manyturn.training.learning.losses import Loss
+from manyturn.training.learning.loss import Loss
 from manyturn.training.learning.objective import Objective, rows_with_ratios
 from manyturn.training.learning.passes import LOGPROB, Passes
 from manyturn.training.recipe import Recipe
@@ -54,24 +55,27 @@ class Learner:
     def update(self, samples: Sequence[Sample], step: int) -> Figures:
         """Take this batch's optimiser steps. Each figure is its mean over them."""
         usable, device = self._loss.usable(samples), self._policy.device
-        batch = policy_batch(usable, device)
+        batch = self._with_teacher(policy_batch(usable, device), usable)
         critics = self._critic.batch(usable) if self._critic else Batch.of((), device)
         figures = {"trained_tokens": len(batch), "learning_rate": self._set_rates(step)}
         figures |= self._count_empty(samples, step)
         plan = minibatches(self._recipe, step, batch.groups)
-        if len(plan) > 1:
+        if len(plan) > 1 and "log_ratios" in self._loss.wants:
             read = self._passes.read(batch, rows_with_ratios(batch, self._loss))
             batch.columns["old"] = read[:, LOGPROB]
-        if plan and self._recipe.kl:
+        if plan and self._loss.needs_reference and "reference" not in batch.columns:
             with self._policy.reference() as packer:
                 batch.columns["reference"] = self._passes.read(batch, packer=packer)[:, LOGPROB]
+        mismatched = policy_batch([each.mismatched for each in usable if each.mismatched], device)
         found: dict[str, list[float]] = {}
         moved = False
         for groups in plan:
             parts = batch.only(groups), critics.only(groups)
-            stepped, new = self._descend(Objective(self._recipe, self._loss, *parts, moved=moved))
+            drift = self._drift(mismatched.only(groups))
+            objective = Objective(self._recipe, self._loss, *parts, moved=moved, drift=drift)
+            stepped, new = self._descend(objective)
             moved |= stepped
-            for name, value in new.items():
+            for name, value in (new | ({"drift": drift} if len(mismatched) else {})).items():
                 if math.isfinite(value):
                     found.setdefault(name, []).append(value)
         figures |= {name: fmean(values) for name, values in found.items()}
@@ -94,6 +98,21 @@ class Learner:
             for name, weight in own.items():
                 weight.copy_(saved[name])
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state["moments"]})
+
+    def _with_teacher(self, batch: Batch, samples: Sequence[Sample]) -> Batch:
+        """The batch with what the loss asks of a teacher."""
+        rows = teacher_rows(samples) if self._loss.is_taught else []
+        if rows and "teacher" in self._loss.wants:
+            read = self._passes.read(replace(batch, rows=rows), packer=self._policy.teacher())
+            batch.columns["teacher"] = read[:, LOGPROB]
+        return replace(batch, teacher_rows=rows) if "divergences" in self._loss.wants else batch
+
+    def _drift(self, mismatched: Batch) -> float:
+        """How much likelier the policy has made replies to other prompts, in nats an episode."""
+        if not len(mismatched):
+            return 0.0
+        gains = self._passes.read(mismatched)[:, LOGPROB] - mismatched.columns["reference"]
+        return float(gains.sum()) / len(set(mismatched.groups))
 
     def _named_weights(self) -> dict[str, Tensor]:
         return {
@@ -134,7 +153,7 @@ class Learner:
     def _set_rates(self, step: int) -> float:
         recipe, rate = self._recipe, self._recipe.optimiser.learning_rate
         if rate is None:
-            rate = 1e-4 if recipe.lora else 1e-5
+            rate = (1e-4 if recipe.lora else 1e-5) / (10 if "labels" in self._loss.wants else 1)
         rates = (rate, recipe.critic.learning_rate)
         for group, peak in zip(self._optimiser.param_groups, rates, strict=False):
             group["lr"] = peak * scheduled(recipe, step)
@@ -171,6 +190,6 @@ def scheduled(recipe: Recipe, step: int) -> float:
     warmup = recipe.optimiser.warmup_steps
     if step <= warmup:
         return step / warmup
-    done = min(1.0, (step - warmup - 1) / max(1, recipe.steps - warmup))
+    done = min(1.0, (step - warmup - 1) / max(1, recipe.last_step - warmup))
     shares = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
     return shares[recipe.optimiser.schedule]

@@ -20,6 +20,16 @@ def token_scores(
     return scores
 
 
+def divergences(logits: Tensor, teacher: Tensor) -> Tensor:
+    """KL(policy || teacher) for each row of two sets of logits [m, V], in float32.
+
+    Models with one tokenizer may pad their vocabularies differently, so the padding is left out.
+    """
+    size = min(logits.shape[1], teacher.shape[1])
+    own, other = (each[:, :size].float().log_softmax(-1) for each in (logits, teacher))
+    return (own.exp() * (own - other)).sum(-1)
+
+
 class _Scores(torch.autograd.Function):
     """Autograd would hold three more tensors the size of the logits; this makes their gradient."""
 

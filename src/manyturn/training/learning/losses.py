@@ -3,17 +3,12 @@
 Only tensors' own methods are used, so a recipe is checked and listed without torch.
 """
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta
 
-from manyturn.core.errors import InputError
 from manyturn.core.registry import Registry
-from manyturn.core.specs import spec_name
-from manyturn.core.usercode import describe_user_error
-from manyturn.training.recipe import Amount, KlGradient, Recipe, Share
-from manyturn.training.samples import Sample, by_group, trained
+from manyturn.training.recipe import Amount, KlGradient, Share
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,6 +19,10 @@ Outcome: TypeAlias = tuple[Tensor, dict[str, Tensor]]
 """A loss, and figures to log."""
 
 _MAX_LOG_RATIO = 20.0
+_LOW, _HIGH, _DUAL = 0.2, 0.28, 3.0
+
+TIE = 1e-3
+"""A margin within this many nats of 0 is rounding, and prefers neither side."""
 
 
 def clip(
@@ -43,15 +42,12 @@ def clip(
     """The clipped policy gradient, with a ratio for each token, turn or sequence."""
     whole = ratio == "sequence"
     if low is None:
-        low = 3e-4 if whole else 0.2
+        low = 3e-4 if whole else _LOW
     if high is None:
-        high = 4e-4 if whole else 0.28
+        high = 4e-4 if whole else _HIGH
     spans = {"token": None, "turn": turns, "sequence": episodes}[ratio]
-    unclipped = -advantages * (rho := ratios(log_ratios, spans))
-    terms = unclipped.maximum(-advantages * rho.clamp(1 - low, 1 + high))
-    if cap := dual or (None if whole else 3.0):
-        terms = terms.minimum(-cap * advantages).where(advantages < 0, terms)
-    figures = {"clipped": (terms != unclipped).float().mean()}
+    cap = dual or (None if whole else _DUAL)
+    terms, figures = _clipped(ratios(log_ratios, spans), advantages, low, high, cap)
     terms = terms * importance
     match aggregate or ("sequences" if whole else "tokens"):
         case "sequences":
@@ -79,11 +75,110 @@ def refuel(
     return _means((own - other - eta * advantages) ** 2, groups).mean()
 
 
+def sft(logprobs: Tensor, weights: Tensor) -> Tensor:
+    """The negative log-likelihood of the replies, as a weighted mean over their tokens."""
+    return -_weighted(logprobs, weights)
+
+
+def dpo(
+    logprobs: Tensor,
+    reference: Tensor,
+    weights: Tensor,
+    labels: Tensor,
+    groups: Tensor,
+    *,
+    beta: Amount = 0.1,
+) -> Outcome:
+    """Make the better episode of each pair likelier than the worse, against the starting model.
+
+    Rafailov et al., "Direct Preference Optimization", summed over the turns. A group is a pair.
+    """
+    margins = _sums(labels * weights * (logprobs - reference), groups)
+    losses = (-beta * margins).logaddexp(margins.new_zeros(()))
+    return losses.mean(), {"margin": margins.mean(), "accuracy": _accuracy(margins)}
+
+
+def dmpo(
+    logprobs: Tensor,
+    reference: Tensor,
+    weights: Tensor,
+    labels: Tensor,
+    groups: Tensor,
+    turn_indexes: Tensor,
+    turn_counts: Tensor,
+    *,
+    beta: Amount = 0.1,
+    gamma: Annotated[float, Meta(gt=0, le=1)] = 0.7,
+) -> Outcome:
+    """DPO in which earlier turns weigh more, by how much of their episode is still to come.
+
+    Shi et al., "Direct Multi-Turn Preference Optimization for Language Agents".
+    """
+    weights = weights * discounts(turn_indexes, turn_counts, gamma)
+    return dpo(logprobs, reference, weights, labels, groups, beta=beta)
+
+
+def kto(
+    logprobs: Tensor,
+    reference: Tensor,
+    weights: Tensor,
+    labels: Tensor,
+    episodes: Tensor,
+    drift: float,
+    *,
+    beta: Amount = 0.1,
+    good: Amount = 1.0,
+    bad: Amount = 1.0,
+) -> Outcome:
+    """Make good episodes likelier and bad ones less likely. It needs no pairs.
+
+    Ethayarajh et al., "KTO: Model Alignment as Prospect Theoretic Optimization".
+    """
+    signs = _means(labels, episodes)
+    margins = signs * (_sums(weights * (logprobs - reference), episodes) - max(0.0, drift))
+    losses = (-beta * margins).sigmoid()
+    losses = (good * losses).where(signs > 0, bad * losses)
+    return losses.mean(), {"margin": margins.mean(), "accuracy": _accuracy(margins)}
+
+
+def distill(divergences: Tensor, weights: Tensor) -> Tensor:
+    """The KL divergence of the policy from a teacher, over the whole vocabulary."""
+    return _weighted(divergences, weights)
+
+
+def distill_sampled(
+    logprobs: Tensor, log_ratios: Tensor, teacher: Tensor, weights: Tensor, importance: Tensor
+) -> Outcome:
+    """As distill, from the sampled tokens alone: clip, with the teacher's log-ratio as A."""
+    advantages = teacher - (logprobs - log_ratios).detach()
+    terms, figures = _clipped(ratios(log_ratios, None), advantages, _LOW, _HIGH, _DUAL)
+    return _weighted(terms * importance, weights), figures
+
+
+OF_PLAY = ("log_ratios", "advantages", "importance", "teacher", "divergences")
+OF_DATA = ("labels", "drift")
+_OF_BOTH = (
+    *("logprobs", "reference", "weights", "turns", "episodes", "groups"),
+    *("turn_indexes", "turn_counts", "max_tokens"),
+)
+
 LOSSES: Registry[Any] = Registry(
     "losses",
-    {"clip": clip, "refuel": refuel},
-    given=("log_ratios", "advantages", "importance", "turns", "episodes", "groups", "max_tokens"),
+    {
+        each.__name__.replace("_", "-"): each
+        for each in (clip, refuel, sft, dpo, dmpo, kto, distill, distill_sampled)
+    },
+    given=(*OF_PLAY, *OF_DATA, *_OF_BOTH),
 )
+
+
+def discounts(turn_indexes: Tensor, turn_counts: Tensor, gamma: float) -> Tensor:
+    """DMPO's weight of turn t, counted from 0, in an episode of T turns."""
+    left = turn_counts - turn_indexes
+    if gamma == 1:
+        return left / turn_counts
+    weights: Tensor = gamma**turn_indexes * (1 - gamma**left) / (1 - gamma**turn_counts)
+    return weights
 
 
 def ratios(log_ratios: Tensor, spans: Tensor | None) -> Tensor:
@@ -101,61 +196,28 @@ def k3(logprobs: Tensor, reference: Tensor, gradient: KlGradient = "k3") -> Tens
     return value if gradient == "k3" else value.detach() + (half_square - half_square.detach())
 
 
+def _clipped(
+    rho: Tensor, advantages: Tensor, low: float, high: float, cap: float | None
+) -> Outcome:
+    """Each token's cost."""
+    unclipped = -advantages * rho
+    terms = unclipped.maximum(-advantages * rho.clamp(1 - low, 1 + high))
+    if cap:
+        terms = terms.minimum(-cap * advantages).where(advantages < 0, terms)
+    return terms, {"clipped": (terms != unclipped).float().mean()}
+
+
+def _accuracy(margins: Tensor) -> Tensor:
+    return ((margins > TIE).float() + (margins >= -TIE).float()).mean() / 2
+
+
+def _weighted(values: Tensor, weights: Tensor) -> Tensor:
+    return (weights * values).sum() / weights.sum()
+
+
 def _sums(values: Tensor, labels: Tensor) -> Tensor:
     return values.new_zeros(int(labels.max()) + 1).index_add(0, labels, values)
 
 
 def _means(values: Tensor, labels: Tensor) -> Tensor:
     return _sums(values, labels) / labels.bincount()
-
-
-class Loss:
-    """The recipe's loss, checked against the rest of it, and what a learner may assume of it."""
-
-    def __init__(self, recipe: Recipe) -> None:
-        self._part = part = LOSSES.find(recipe.loss)
-        is_clip, self._takes_pairs = part.factory is clip, part.factory is refuel
-        self.ignores_ties = is_clip
-        """An episode whose advantages are all 0 adds nothing, whatever its ratios."""
-        self.couples_ratios = not is_clip or part.options.get("ratio", "token") != "token"
-        """A token's gradient may depend on other tokens' ratios."""
-        self.couples_importance = not is_clip and "importance" in part.wants
-        if "log_ratios" not in part.wants:
-            raise InputError(
-                f"The loss {part.spec} does not ask for log_ratios, so it would train nothing. "
-                f"Its parameters may be: {', '.join(LOSSES.given)}."
-            )
-        parts = spec_name(recipe.sampling), spec_name(recipe.credit)
-        if self._takes_pairs and parts != ("pairs", "rloo"):
-            raise InputError(
-                "refuel learns from the difference in reward between two replies from one state. "
-                'Set sampling="pairs" and credit="rloo", or start from the recipe refuel.'
-            )
-
-    def usable(self, samples: Sequence[Sample]) -> list[Sample]:
-        """Those that have tokens to train; for refuel, whole pairs whose replies differ."""
-        samples = [each for each in samples if trained(each)]
-        if not self._takes_pairs:
-            return samples
-        pairs = [group for group in by_group(samples).values() if len(group) == 2]
-        return [each for pair in pairs if _said(pair[0]) != _said(pair[1]) for each in pair]
-
-    def __call__(self, **given: Any) -> Outcome:
-        try:
-            result = self._part.build(**given)
-        except Exception as error:
-            raise InputError(
-                f"The loss {self._part.spec} failed: {describe_user_error(error)}"
-            ) from error
-        loss, figures = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
-        detached = given["log_ratios"].requires_grad and not getattr(loss, "requires_grad", False)
-        if detached or getattr(loss, "shape", None) != () or not isinstance(figures, dict):
-            raise InputError(
-                f"The loss {self._part.spec} must return a tensor of one number that is computed "
-                "from log_ratios, or that and a dict of figures. End it with .mean() or .sum()."
-            )
-        return loss, figures
-
-
-def _said(sample: Sample) -> list[tuple[int, ...]]:
-    return [tokens.ids for _, _, tokens in trained(sample)]

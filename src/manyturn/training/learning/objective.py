@@ -4,8 +4,17 @@ import torch
 from torch import Tensor
 
 from manyturn.training.learning.batch import Batch, renumbered
-from manyturn.training.learning.losses import Loss, Outcome, k3
-from manyturn.training.learning.passes import COLUMNS, ENTROPY, LOGPROB, PLAIN, VALUE, Passes
+from manyturn.training.learning.loss import Loss
+from manyturn.training.learning.losses import Outcome, k3
+from manyturn.training.learning.passes import (
+    COLUMNS,
+    DIVERGENCE,
+    ENTROPY,
+    LOGPROB,
+    PLAIN,
+    VALUE,
+    Passes,
+)
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Figures
 from manyturn.training.scaling.team import Team
@@ -15,13 +24,22 @@ class Objective:
     """The loss, the KL penalty, the entropy bonus and the critic's error, on one minibatch.
 
     Until the weights have `moved`, the old policy is the present one. Every ratio is then 1, which
-    is known without running the model. Afterwards the batch must have the column `old`.
+    is known without running the model. Afterwards the batch must have the column `old`, if
+    the loss asks for ratios.
     """
 
     def __init__(
-        self, recipe: Recipe, loss: Loss, batch: Batch, critics: Batch, *, moved: bool
+        self,
+        recipe: Recipe,
+        loss: Loss,
+        batch: Batch,
+        critics: Batch,
+        *,
+        moved: bool,
+        drift: float = 0.0,
     ) -> None:
-        self._recipe, self._loss, self._moved = recipe, loss, moved
+        self._recipe, self._loss, self._drift = recipe, loss, drift
+        self._moved = moved and "log_ratios" in loss.wants
         self._batch, self._critics = batch, critics
         spans = ("turns", "episodes", "groups")
         self._labels = {name: renumbered(batch.columns[name]) for name in spans}
@@ -32,10 +50,13 @@ class Objective:
         wanted = self._rows_with_gradient(known, passes.team) + [True] * len(self._critics.rows)
         computed = whole.targets_in(wanted)
         if any(wanted):
-            outputs = passes.backward(whole, wanted, known, lambda each: self._total(each)[0])
+            outputs = passes.backward(
+                *(whole, wanted, known, lambda each: self._total(each)[0]),
+                by_group=self._loss.couples_groups,
+            )
             known = known.index_put((computed,), outputs[computed])
         figures = {name: float(value) for name, value in self._total(known)[1].items()}
-        if not self._moved:
+        if "log_ratios" in self._loss.wants and not self._moved:
             own = computed[computed < len(self._batch)]
             gaps = known[own, PLAIN] - self._batch.columns["sampler"][own]
             figures["sampler_gap"] = float(gaps.abs().nanmean())
@@ -47,7 +68,7 @@ class Objective:
         size = len(batch) + len(self._critics)
         known = torch.zeros(size, len(COLUMNS), device=batch.row_of.device)
         couples_importance = loss.couples_importance and self._recipe.server is not None
-        if loss.couples_ratios if self._moved else couples_importance:
+        if loss.couples_outputs or (loss.couples_ratios if self._moved else couples_importance):
             known[: len(batch)] = passes.read(batch, rows_with_ratios(batch, loss))
         elif self._moved:
             known[: len(batch), LOGPROB] = batch.columns["old"]
@@ -55,17 +76,17 @@ class Objective:
 
     def _rows_with_gradient(self, known: Tensor, team: Team) -> list[bool]:
         """A row on which the loss has no slope stays in its denominator, but is not computed."""
-        if self._recipe.kl or self._recipe.entropy:
+        if self._recipe.kl or self._recipe.entropy or self._loss.reads_outputs:
             return [True] * len(self._batch.rows)
-        logprobs = known[: len(self._batch), LOGPROB].clone().requires_grad_()
-        (slopes,) = torch.autograd.grad(self._policy_loss(logprobs)[0], logprobs)
-        sloped = (slopes != 0).float()
+        outputs = known[: len(self._batch)].clone().requires_grad_()
+        (slopes,) = torch.autograd.grad(self._policy_loss(outputs)[0], outputs)
+        sloped = (slopes[:, LOGPROB] != 0).float()
         team.sum([sloped])  # All must agree, even where a ratio is within rounding of its bound.
         return self._batch.rows_with(sloped > 0)
 
     def _total(self, outputs: Tensor) -> Outcome:
         recipe, own = self._recipe, outputs[: len(self._batch)]
-        total, figures = self._policy_loss(own[:, LOGPROB])
+        total, figures = self._policy_loss(own)
         figures = dict(figures)
         if recipe.kl:
             reference = self._batch.columns["reference"]
@@ -80,18 +101,20 @@ class Objective:
             total = total + figures["value_loss"]
         return total, figures
 
-    def _policy_loss(self, logprobs: Tensor) -> Outcome:
-        columns, server = self._batch.columns, self._recipe.server
+    def _policy_loss(self, outputs: Tensor) -> Outcome:
+        columns, server, logprobs = self._batch.columns, self._recipe.server, outputs[:, LOGPROB]
         old = columns["old"] if self._moved else logprobs.detach()
         importance = torch.ones_like(old)
         if server:
             importance = (old - columns["sampler"]).exp().clamp(max=server.max_importance)
         return self._loss(
             log_ratios=logprobs - old,
-            advantages=columns["advantages"],
+            logprobs=logprobs,
+            divergences=outputs[:, DIVERGENCE],
+            drift=self._drift,
             importance=importance.nan_to_num(1.0),
             max_tokens=self._recipe.max_tokens,
-            **self._labels,
+            **columns | self._labels,
         )
 
 

@@ -44,11 +44,28 @@ class Folder:
 
     def is_finished(self) -> bool:
         """Whether the model of the recipe's last step is there."""
-        return self._record.saved_steps == self._record.recipe.steps
+        return self._record.saved_steps == self._record.recipe.last_step
 
     def has_learned(self) -> bool:
         """Whether it holds the weights of some step."""
         return bool(self._step or self._record.saved_steps)
+
+    def settle(self, steps: int, examples: str) -> None:
+        """Record what only the data tells: the number of steps, and a hash of the examples."""
+        recipe = replace(self._record.recipe, steps=steps)
+        record = replace(self._record, recipe=recipe, examples=examples)
+        _as_leader(self._team, lambda: self._settle(record))
+        self._record = record
+
+    def _settle(self, wanted: Record) -> None:
+        if self.has_learned() and wanted.examples != self._record.examples:
+            raise InputError(
+                f"{self.path} has been trained on other examples: the data has changed since, or "
+                "what is held out of it. Put that back to resume, or train in another folder."
+            )
+        _check_steps(self.path, wanted, self._step)
+        if wanted != self._record:
+            wanted.write(self.path / RECORD)
 
     def restore(self, learner: "Learner") -> list[Figures]:
         """Put the learner where the newest checkpoint is, and give the figures up to it."""
@@ -134,14 +151,17 @@ def _claim(
     stored = read_record(out / RECORD) if (out / RECORD).exists() else None
     if stored:
         has_model = any((out / name).is_file() for name in _CONFIGS)
-        wanted = replace(wanted, saved_steps=stored.saved_steps if has_model else 0)
+        if recipe.is_offline and recipe.steps is None:  # Until `settle`.
+            recipe = replace(recipe, steps=stored.recipe.steps)
+        saved_steps = stored.saved_steps if has_model else 0
+        wanted = replace(wanted, recipe=recipe, examples=stored.examples, saved_steps=saved_steps)
         if step or wanted.saved_steps:
             _check_can_resume(out, stored, wanted, step)
         elif stored.changes(wanted):
             for suffix in ("-wal", "-shm", "-journal", ""):
                 (out / f"{ROLLOUTS}{suffix}").unlink(missing_ok=True)
         # To a run, a model whose folder has a newer JSON file is another model.
-        if wanted.saved_steps == recipe.steps == stored.recipe.steps:
+        if wanted.saved_steps == recipe.last_step == stored.recipe.last_step:
             return wanted, step
     if wanted != stored:
         wanted.write(out / RECORD)
@@ -163,12 +183,23 @@ def _check_is_ours(out: Path) -> None:
 
 
 def _check_can_resume(out: Path, stored: Record, wanted: Record, step: int) -> None:
-    done, steps = max(step, wanted.saved_steps), wanted.recipe.steps
+    done, steps = max(step, wanted.saved_steps), wanted.recipe.last_step
     if changes := stored.changes(wanted):
         raise InputError(
             f"{out} has been trained up to step {done} with other settings: {'; '.join(changes)}. "
             "Put them back to resume, or train in another folder."
         )
+    _check_steps(out, wanted, step)
+    if edits := stored.edits(wanted):
+        effect = "Only later steps use them" if done < steps else "No step is left to use them"
+        log.warning(
+            f"{out} has been trained up to step {done}, and these have changed since: "
+            f"{'; '.join(edits)}. {effect}. To start again, train in another folder."
+        )
+
+
+def _check_steps(out: Path, wanted: Record, step: int) -> None:
+    done, steps = max(step, wanted.saved_steps), wanted.recipe.last_step
     if steps < done:
         raise InputError(
             f"{out} has been trained up to step {done}, so steps cannot be {steps}. "
@@ -178,12 +209,6 @@ def _check_can_resume(out: Path, stored: Record, wanted: Record, step: int) -> N
         raise InputError(
             f"{out} has the model of step {done} but not its checkpoint, so it cannot go on. "
             f"To start from that model, set model to hf:{out} and train in another folder."
-        )
-    if edits := stored.edits(wanted):
-        effect = "Only later steps use them" if done < steps else "No step is left to use them"
-        log.warning(
-            f"{out} has been trained up to step {done}, and these have changed since: "
-            f"{'; '.join(edits)}. {effect}. To start again, train in another folder."
         )
 
 

@@ -14,7 +14,12 @@ from manyturn.models.local.memory import give_memory_back
 from manyturn.models.local.torch_thread import TorchThread
 from manyturn.models.local.worker import Worker
 from manyturn.runs.plan import NamedModel
-from manyturn.training.model.start import fingerprint, starting_model
+from manyturn.training.model.start import (
+    computing_dtype,
+    fingerprint,
+    starting_model,
+    teacher_model,
+)
 from manyturn.training.recipe import Recipe
 from manyturn.training.scaling.team import Team
 
@@ -34,6 +39,7 @@ class _InMemory:
     weights: "Weights"
     packer: "Packer"
     reference: "Packer | None" = None
+    teacher: "Packer | None" = None
 
 
 class Policy:
@@ -72,6 +78,11 @@ class Policy:
 
             with quiet():
                 target_layers(load_outline(self.source), self._recipe.lora.modules)
+
+    def dtype(self) -> str:
+        """The format that it computes in. It reads no weights."""
+        with self._loading():
+            return computing_dtype(self._settings.dtype, self._settings.device)
 
     def load(self) -> None:
         device = self._settings.device
@@ -129,6 +140,20 @@ class Policy:
             memory.reference = self._pack(model)
         yield memory.reference
 
+    def teacher(self) -> "Packer":
+        """The recipe's teacher, to be read only."""
+        if not self._recipe.teacher.model:
+            with self.reference() as packer:
+                return packer
+        memory = self._memory
+        if memory.teacher is None:
+            teacher = teacher_model(self._recipe)
+            with self._loading(teacher.source.name):
+                self._thread.download(teacher.source.fetch_weights)
+                model = memory.weights.other(teacher.source, teacher.settings.dtype)
+            memory.teacher = self._pack(model)
+        return memory.teacher
+
     def logprobs(self, rows: Sequence["Row"]) -> list[list[float]]:
         """Of each row's targets, at temperature 1 and with no gradient."""
         import torch
@@ -183,7 +208,7 @@ class Policy:
         )
 
     @contextmanager
-    def _loading(self) -> Iterator[None]:
+    def _loading(self, name: str = "") -> Iterator[None]:
         try:
             yield
         except ManyturnError:
@@ -191,6 +216,6 @@ class Policy:
         except Exception as error:
             cause = describe(error).partition("\n")[0].rstrip(".")
             raise FatalError(
-                f"Cannot load hf:{self.source.name} for training ({cause}). Check its files and "
-                "the free memory; LoRA needs less than full weights."
+                f"Cannot load hf:{name or self.source.name} for training ({cause}). Check its "
+                "files and the free memory; LoRA needs less than full weights."
             ) from error

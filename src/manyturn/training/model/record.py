@@ -11,11 +11,13 @@ from manyturn.core.errors import InputError
 from manyturn.training.model.durable import replacing
 from manyturn.training.model.start import model_part
 from manyturn.training.recipe import Recipe
+from manyturn.training.recipe_keys import tidied
 
 FORMAT_VERSION = 1
 FREE_KEYS = (
     *("steps", "save_every", "concurrency", "token_budget", "checkpoint_activations"),
     *("trackers", "held_out", "server.url", "server.key_env"),
+    *("data", "examples.epochs"),  # The data counts by its content.
 )
 
 _FORMAT = "manyturn-training"
@@ -34,6 +36,8 @@ class Record(Struct, frozen=True, kw_only=True):
     """Its fingerprint."""
     revisions: dict[str, str] = {}
     """A hash of each thing that the recipe only names, such as the tasks."""
+    examples: str = ""
+    """A hash of the examples, if it learns from data."""
     saved_steps: int = 0
     """How many steps the model in the folder has had; 0 if there is none."""
 
@@ -63,7 +67,10 @@ def read_record(path: Path) -> Record:
         if header.format != _FORMAT:
             raise ValueError(f"its format is {header.format!r}")
         if header.version <= FORMAT_VERSION:
-            return msgspec.json.decode(content, type=Record)
+            table = msgspec.json.decode(content, type=dict[str, Any])
+            # It may have a key under an earlier name.
+            recipe = tidied(msgspec.convert(table.get("recipe"), dict[str, Any]))
+            return msgspec.convert(table | {"recipe": recipe}, Record)
     except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InputError(
             f"Cannot read {path} ({error}): it is damaged, or this version of manyturn did not "

@@ -1,12 +1,13 @@
 """The model that training starts from: found and checked, but not loaded."""
 
 import hashlib
+import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from manyturn.core.errors import InputError, missing_extra
+from manyturn.core.errors import InputError, describe, missing_extra
 from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
 from manyturn.core.registry import Part
@@ -15,6 +16,7 @@ from manyturn.models import MODELS
 from manyturn.training.recipe import Recipe
 
 if TYPE_CHECKING:
+    from manyturn.models.local.chat import Chat
     from manyturn.models.local.model import LocalModel
     from manyturn.models.local.source import Source
 
@@ -61,6 +63,57 @@ def starting_model(recipe: Recipe) -> "LocalModel":
             "Merge it into its base, then serve and train the result; or remove server."
         )
     return model
+
+
+def teacher_model(recipe: Recipe) -> "LocalModel":
+    """The model that scores the policy's tokens."""
+    spec = recipe.teacher.model or recipe.model
+    if MODELS.knows(spec) and spec_name(spec) != "hf":
+        raise InputError(
+            f"The teacher {spec} cannot score tokens, which takes its weights in this process. "
+            "Name an hf: model, or use the recipe self-distill, which needs only its replies."
+        )
+    if (part := model_part(spec)).options.get("dtype") == "int8":
+        raise InputError("A teacher cannot score tokens in int8. Use auto, float32 or bfloat16.")
+    return cast("LocalModel", part.build())
+
+
+def computing_dtype(name: str, device: str) -> str:
+    """The format that training computes in, from the options of a model's spec."""
+    if name != "auto":
+        return name
+    import torch
+
+    if device.startswith(("auto", "cuda")) and torch.cuda.is_available():
+        major, _ = torch.cuda.get_device_capability(None if device == "auto" else device)
+        return "bfloat16" if major >= 8 else "float32"
+    return "float32"
+
+
+def load_chat(source: "Source") -> "Chat":
+    """A model's tokenizer and template, without its weights."""
+    from manyturn.models.local import loading
+    from manyturn.models.local.chat import Chat
+
+    *_, root = lineage(source)
+    ends = (root.read("generation_config.json") or root.read("config.json")).get("eos_token_id")
+    try:
+        with loading.quiet():
+            tokenizer = loading.load_tokenizer(source)
+    except Exception as error:
+        cause = describe(error).partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"Cannot load the tokenizer of hf:{source.name} ({cause}). Check its files."
+        ) from error
+    return Chat(tokenizer, ends if isinstance(ends, list) else [ends])
+
+
+def window_of(source: "Source") -> int:
+    """The most tokens that a model takes."""
+    *_, root = lineage(source)
+    config = root.read("config.json")
+    config = config.get("text_config") or config
+    return int(config.get("max_position_embeddings") or config.get("n_positions") or sys.maxsize)
 
 
 def lineage(source: "Source") -> Iterator["Source"]:

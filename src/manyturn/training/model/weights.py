@@ -15,7 +15,7 @@ from manyturn.models.local.packed import PackedModel
 from manyturn.models.local.source import Source
 from manyturn.models.local.worker import Loaded, Settings
 from manyturn.training.model.lora import adapted_layers, add_adapter, merge
-from manyturn.training.model.start import lineage
+from manyturn.training.model.start import computing_dtype, lineage
 from manyturn.training.recipe import Recipe
 
 _SUM_OF = 1024
@@ -27,7 +27,7 @@ class Weights:
     def __init__(self, recipe: Recipe, source: Source, settings: Settings, device: str) -> None:
         self._source, self._settings, self._lora = source, settings, recipe.lora
         self.device = loading.choose_device(device)
-        self.dtype = _computing_dtype(settings.dtype, self.device)
+        self.dtype: torch.dtype = getattr(torch, computing_dtype(settings.dtype, str(self.device)))
         with loading.quiet():
             self.tokenizer = loading.load_tokenizer(source)
         model = self._read()
@@ -62,6 +62,14 @@ class Weights:
         if self._lora:
             return _view(self._outline)
         return self._autocasting(self._read().requires_grad_(False))
+
+    def other(self, source: Source, dtype: str) -> Any:
+        """Another model on the same device, frozen."""
+        with loading.quiet():
+            model = loading.load_weights(
+                source, self.dtype if dtype == "auto" else getattr(torch, dtype)
+            )
+        return model.to(self.device).eval().requires_grad_(False)
 
     def engine(self) -> Loaded:
         """An engine for the weights as they are now."""
@@ -114,12 +122,6 @@ class Weights:
             for part in (model.base_model, model.get_output_embeddings()):
                 part.forward = torch.autocast(self.device.type, self.dtype)(part.forward)
         return model
-
-
-def _computing_dtype(name: str, device: torch.device) -> torch.dtype:
-    if name == "auto" and device.type == "cuda":
-        name = "bfloat16" if torch.cuda.get_device_capability(device)[0] >= 8 else "float32"
-    return torch.bfloat16 if name == "bfloat16" else torch.float32
 
 
 def _view(module: nn.Module, dtype: torch.dtype | None = None, copy_to: str | None = None) -> Any:

@@ -40,6 +40,12 @@ class Packer:
         """As `read`, and add to `.grad` the gradient of `loss`, summed over the passes."""
         return self._run(rows, head, loss)
 
+    def plan(self, rows: Sequence[Row]) -> list[int]:
+        """The tokens of each pass that these rows would take."""
+        return [
+            each.tokens.size for each in Walk(self._model, rows, self._budget, self._last).passes
+        ]
+
     def _run(self, rows: Sequence[Row], head: Head, loss: Loss | None) -> Tensor:
         walk = Walk(self._model, rows, self._budget, self._last)
         outputs = walk.run(head, loss, checkpoints=self._checkpoints)

@@ -25,6 +25,7 @@ from manyturn.runs.plan import (
 from manyturn.runs.reader import read_stored_tasks
 from manyturn.runs.taskset import TaskSet, load_tasks
 from manyturn.training.playing.curriculum import stages_of
+from manyturn.training.playing.keyless import load_even_keyless
 from manyturn.training.playing.sampling import check_sampling
 from manyturn.training.playing.splits import split_off_fifth, training_split, with_split, without
 from manyturn.training.recipe import Recipe
@@ -55,10 +56,15 @@ class _StandIn:
         raise AssertionError("checking a plan asks no model")
 
 
-async def load_cast(recipe: Recipe, stack: AsyncExitStack, *, trust: bool = False) -> Cast:
-    """Load and check the cast. `stack` closes the models that it holds."""
-    stages = stages_of(recipe)
-    by_spec, held_out = _load_sets(recipe, [stage.tasks or "" for stage in stages], trust)
+async def load_cast(
+    recipe: Recipe, stack: AsyncExitStack, *, trust: bool = False, taught: bool = False
+) -> Cast:
+    """Load and check the cast. `stack` closes the models that it holds.
+
+    Tasks that are `taught` need no answers. A job with data plays no stage.
+    """
+    stages = [] if recipe.data else stages_of(recipe)
+    by_spec, held_out = _load_sets(recipe, [stage.tasks or "" for stage in stages], trust, taught)
     tools = Toolset(recipe.tools)
     await tools.check(
         [task for each in (*by_spec.values(), held_out) for task in each.by_version.values()]
@@ -83,7 +89,7 @@ async def load_cast(recipe: Recipe, stack: AsyncExitStack, *, trust: bool = Fals
             planned[spec, protocols] = plan(by_spec[spec], protocols=protocols)
     plans = [planned[each] for each in settings]
     await check_sampling(recipe, list(planned.values()))
-    for stage, each in zip(stages, plans, strict=True):
+    for stage, each in () if taught else zip(stages, plans, strict=True):
         _warn_if_never_asked(each, stage.max_turns)
     with _about("The held-out tasks"):
         measured = _held_out_protocols(recipe, held_out, user, tools)
@@ -110,14 +116,15 @@ def unspoiled(cast: Cast, rollouts: Path) -> Cast:
 
 
 def _load_sets(
-    recipe: Recipe, specs: Sequence[str], trust: bool
+    recipe: Recipe, specs: Sequence[str], trust: bool, taught: bool
 ) -> tuple[dict[str, TaskSet], TaskSet]:
     """The tasks to train on for each spec, and the held-out ones."""
     load = partial(load_tasks, scorer=recipe.scorer, trust=trust, protocols=recipe.protocols)
+    load_own = partial(load_even_keyless, load) if taught and not recipe.scorer else load
     by_spec, limit = {}, recipe.held_out.limit
     for spec in dict.fromkeys(specs):
         split = training_split(spec)
-        by_spec[spec] = load(with_split(spec, split) if split else spec)
+        by_spec[spec] = load_own(with_split(spec, split) if split else spec)
         if split == "test":
             log.warning(
                 f"Training on {spec} spoils the split that `manyturn eval` takes by default. "
@@ -126,7 +133,9 @@ def _load_sets(
     source = recipe.held_out.tasks
     if source is None and training_split(recipe.tasks) == "train":
         source = with_split(recipe.tasks, "test", at_most=limit)
-    if source is None:
+    if source is None and recipe.data:
+        _, held_out = split_off_fifth(load(recipe.tasks), limit)
+    elif source is None:
         by_spec[recipe.tasks], held_out = split_off_fifth(by_spec[recipe.tasks], limit)
     else:
         with _about("The held-out tasks"):

@@ -29,9 +29,9 @@ class Deck:
         size = len(self._tasks)
         for position in count(start):
             epoch, place = divmod(position, size)
-            yield self._tasks[_shuffled(size, self._seed, round_, epoch)[place]]
+            yield self._tasks[shuffled(size, self._seed, round_, epoch)[place]]
 
 
 @lru_cache(maxsize=16)
-def _shuffled(size: int, seed: int, round_: int, epoch: int) -> list[int]:
+def shuffled(size: int, seed: int, round_: int, epoch: int) -> list[int]:
     return Random(derive_seed(seed, "tasks", round_, epoch)).sample(range(size), size)

@@ -127,7 +127,7 @@ def check_comparisons(recipe: Recipe) -> None:
     comparing = [
         *(f"the credit {recipe.credit}" for name in _BY_GROUP if spec_name(recipe.credit) == name),
         *("the filter variance" for spec in recipe.filters if spec_name(spec) == "variance"),
-        *('normalise = "group"' for each in recipe.components if each.normalise == "group"),
+        *('standardise = "group"' for each in recipe.components if each.standardise == "group"),
     ]
     if comparing and plays_alone(recipe):
         raise InputError(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Set
 from dataclasses import replace
 
+from manyturn.core.episodes import Episode
 from manyturn.core.errors import InputError
 from manyturn.core.hashing import derive_seed, digest
 from manyturn.core.specs import parse_spec
@@ -73,6 +74,41 @@ def without(tasks: TaskSet, others: Iterable[Task]) -> TaskSet:
     return _only(
         tasks, {key for key, task in tasks.by_version.items() if _content(task) not in taken}
     )
+
+
+class Reserved:
+    """Tells the conversations of some tasks, even in a log that does not name its tasks."""
+
+    def __init__(self, tasks: Iterable[Task]) -> None:
+        self._contents: set[str] = set()
+        self._ids: set[str] = set()
+        self._clusters: set[str] = set()
+        self._wordings: set[str] = set()
+        for task in tasks:
+            self._contents.add(_content(task))
+            self._ids.add(task.id)
+            self._clusters.update([task.cluster] if task.cluster else [])
+            if not task.protocol:  # The instances of a game may all open alike.
+                said = task.shards or [turn.user for turn in task.turns]
+                openings = (said[:count] for count in range(2, len(said)))
+                self._wordings.update(map(_wording, ([task.prompt], said, *openings)))
+        self._wordings.discard(_wording([]))
+
+    def has(self, episode: Episode) -> bool:
+        said = [message.text for message in episode.messages if message.role == "user"]
+        if task := episode.task:
+            if _content(task) in self._contents or task.cluster in self._clusters:
+                return True
+            if not (task.prompt or task.turns) and task.id in self._ids:  # A log gave no more.
+                return True
+            # Of a real task, and not a log's first message: many conversations may open with it.
+            if task.answer is not None and _wording([task.prompt]) in self._wordings:
+                return True
+        return _wording(said) in self._wordings
+
+
+def _wording(texts: Iterable[str]) -> str:
+    return digest(" ".join(texts).casefold().split())
 
 
 def _content(task: Task) -> str:

@@ -1,4 +1,4 @@
-"""What an episode earns: components, each worked out alone, then normalised, weighted and added."""
+"""What an episode earns: components, worked out alone, then standardised, weighted and added."""
 
 from manyturn.training.rewards.combining import reward_figures
 from manyturn.training.rewards.components import REWARDS

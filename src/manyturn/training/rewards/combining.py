@@ -17,18 +17,18 @@ MAX_SCALED_TURN = 10.0
 
 
 def combine(rewards: Sequence[Reward], samples: Sequence[Sample]) -> list[Sample]:
-    """Normalise, weight and add. Samples outside the baseline are not normalised."""
+    """Standardise, weight and add. Samples outside the baseline are not standardised."""
     graded = {at: sample for at, sample in enumerate(samples) if sample.components}
     sums = {at: np.zeros(len(sample.components[0])) for at, sample in graded.items()}
     for index, reward in enumerate(rewards):
         rows = {at: np.array(sample.components[index], float) for at, sample in graded.items()}
         peers = defaultdict(list)
         for at, sample in graded.items():
-            if sample.in_baseline and reward.normalise != "none":
-                peers[None if reward.normalise == "batch" else sample.group].append(at)
-        normalised = _by_turns if reward.normalise == "turns" else _by_totals
+            if sample.in_baseline and reward.standardise != "none":
+                peers[None if reward.standardise == "batch" else sample.group].append(at)
+        scaled = _by_turns if reward.standardise == "turns" else _by_totals
         for members in peers.values():
-            rows.update(zip(members, normalised([rows[at] for at in members]), strict=True))
+            rows.update(zip(members, scaled([rows[at] for at in members]), strict=True))
         for at, row in rows.items():
             sums[at] += reward.weight * row
     return [
@@ -60,7 +60,7 @@ def _by_totals(rows: Rows) -> list[Floats]:
 
 
 def reward_figures(recipe: Recipe, samples: Sequence[Sample]) -> Figures:
-    """`reward/NAME`: each component's mean total, before weights and normalising."""
+    """`reward/NAME`: each component's mean total, before weights and standardising."""
     graded = [sample.components for sample in samples if sample.components]
     figures, seen = {}, Counter[str]()
     for index, reward in enumerate(recipe.components if graded else ()):

@@ -16,12 +16,12 @@ _COLLAPSED = 0.1
 """As a share of the figure's highest average so far."""
 
 
-def alarms(recipe: Recipe, history: Sequence[Figures]) -> list[str]:
+def alarms(recipe: Recipe, history: Sequence[Figures], *, rewarded: bool = True) -> list[str]:
     """The warnings that the last step brings. A spell of trouble gives one, resumed or not."""
     earlier = range(max(WINDOW, len(history) - _QUIET), len(history))
     return [
         text
-        for alarm in (_variance, _entropy, _idleness)
+        for alarm in ((_variance, _entropy, _idleness) if rewarded else (_rise, _stillness))
         if len(history) >= WINDOW
         and (text := alarm(recipe, history))
         and not any(alarm(recipe, history[:end]) for end in earlier)
@@ -70,6 +70,26 @@ def _idleness(recipe: Recipe, history: Sequence[Figures]) -> str:
         )
     else:
         cause = "Check that `rewards` tell episodes apart, and are of a moderate size."
+    return f"The last {WINDOW} steps trained nothing. {cause}"
+
+
+def _rise(recipe: Recipe, history: Sequence[Figures]) -> str:
+    """Against the first steps of its stage, since a later stage may well be harder."""
+    stage = [each for each in history if each.get("stage") == history[-1].get("stage")]
+    first, now = _recent(stage[:WINDOW], "loss"), _recent(stage, "loss")
+    if first is None or now is None or not 0 < 2 * first < now:
+        return ""
+    return f"The loss has risen from {first:.3g} to {now:.3g}. Lower `optimiser.learning_rate`."
+
+
+def _stillness(recipe: Recipe, history: Sequence[Figures]) -> str:
+    if any(map(has_trained, history[-WINDOW:])):
+        return ""
+    cause = (
+        "Their gradients were 0 or not finite. Lower `optimiser.learning_rate`."
+        if _recent(history, "trained_tokens")
+        else "No reply carried loss. Loosen `filters` or `examples.turns`."
+    )
     return f"The last {WINDOW} steps trained nothing. {cause}"
 
 

@@ -21,7 +21,11 @@ from manyturn.training.watching.figures import has_trained
 _WIDTH = 32
 _BLOCKS, _ASCII_BLOCKS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
 _HELD_OUT = "held_out/"
+_TICK_S = 10
 _ALWAYS = {
+    "accuracy": "accuracy {:.0%}",
+    "margin": "margin {:z.3f}",
+    "epoch": "epoch {:.2f}",
     "reward": "reward {:z.3f}",
     "flat_groups": "flat groups {:.0%}",
     "entropy": "entropy {:.3f}",
@@ -34,11 +38,24 @@ _UNLESS_ZERO = {
 }
 
 
-class Display:
-    """Shows nothing unless `visible`."""
+class Ticker:
+    """Says how far some slow preparation has come, now and then. `text` takes the count."""
 
-    def __init__(self, steps: int, *, visible: bool = True) -> None:
+    def __init__(self, text: str, *, visible: bool) -> None:
+        self._text, self._visible, self._said = text, visible, time.monotonic()
+
+    def __call__(self, count: int) -> None:
+        if self._visible and time.monotonic() - self._said >= _TICK_S:
+            self._said = time.monotonic()
+            say(self._text.format(count))
+
+
+class Display:
+    """Shows nothing unless `visible`. It follows the score if `rewarded`, or else the loss."""
+
+    def __init__(self, steps: int, *, visible: bool = True, rewarded: bool = True) -> None:
         self._steps, self._visible = steps, visible
+        self._lead = "score" if rewarded else "loss"
         self._history: list[Figures] = []
         self._held_out = self._doing = ""
         self._logs = self._ascii = False
@@ -55,7 +72,7 @@ class Display:
             self._keep(figures, figures.get("sampling_s", 0) + figures.get("update_s", 0))
         started = self._step_started = time.monotonic()
         if done := len(history):
-            _say(f"Resuming after step {done:,} of {self._steps:,}.")
+            say(f"Resuming after step {done:,} of {self._steps:,}.")
         console = Console(stderr=True, force_jupyter=False)
         self._logs, self._ascii = not console.is_interactive, console.options.ascii_only
         view = Live(
@@ -69,7 +86,8 @@ class Display:
             yield
         if len(self._history) > done:
             took = _duration(time.monotonic() - started)
-            _say(f"Trained to step {len(self._history):,} in {took}. Score {self._curve()}")
+            curve = f"{self._lead.title()} {self._curve()}"
+            say(f"Trained to step {len(self._history):,} in {took}. {curve}")
 
     def doing(self, activity: str) -> None:
         self._doing = activity
@@ -80,9 +98,9 @@ class Display:
         self._keep(figures, now - self._step_started)
         self._step_started = now
         if self._logs:
-            score = f"score {points(figures.get('score'))}"
-            words = [score, _figures(figures), _held_out(figures), self._time_left()]
-            _say(f"step {len(self._history):,}/{self._steps:,}: {_joined(words)}")
+            lead = f"{self._lead} {self._number(figures.get(self._lead))}"
+            words = [lead, _figures(figures), _held_out(figures), self._time_left()]
+            say(f"step {len(self._history):,}/{self._steps:,}: {_joined(words)}")
 
     def _keep(self, figures: Figures, duration_s: float) -> None:
         self._history.append(figures)
@@ -99,9 +117,14 @@ class Display:
         return f"about {_duration(steps_left * step_s - spent_s)} left"
 
     def _curve(self) -> str:
-        scores = [figures["score"] for figures in self._history if "score" in figures]
-        line = sparkline(scores, _ASCII_BLOCKS if self._ascii else _BLOCKS)
-        return f"{line} {points(scores[-1])}" if scores else points(None)
+        values = [figures[self._lead] for figures in self._history if self._lead in figures]
+        top = 1.0 if self._lead == "score" else max([1e-9, *values])
+        shares = [max(0.0, value) / top for value in values]
+        line = sparkline(shares, _ASCII_BLOCKS if self._ascii else _BLOCKS)
+        return f"{line} {self._number(values[-1])}" if values else points(None)
+
+    def _number(self, value: float | None) -> str:
+        return points(value) if value is None or self._lead == "score" else f"{value:z.3f}"
 
     def _view(self) -> Group:
         done = len(self._history)
@@ -114,7 +137,7 @@ class Display:
         if not done:
             return Group(top)
         lines = [
-            Text.assemble("score ", (self._curve(), "cyan")),
+            Text.assemble(f"{self._lead} ", (self._curve(), "cyan")),
             Text(_figures(self._history[-1]), "dim"),
             Text(self._held_out),
         ]
@@ -160,5 +183,5 @@ def _duration(seconds: float) -> str:
     return f"{minutes} min" if seconds >= 90 else f"{seconds:.0f} s"
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)

@@ -38,7 +38,7 @@ def sample_figures(recipe: Recipe, samples: Sequence[Sample]) -> Figures:
         "left_out": (bool(sample.left_out) for sample in samples),
     }
     means = {name: fmean(values) for name, each in observed.items() if (values := list(each))}
-    counts = {"episodes": len(samples), "unscored": len(samples) - len(scored)}
+    counts = {"episodes": len(samples), "unscored": sum(map(_has_failed, samples))}
     return counts | means | reward_figures(recipe, samples)
 
 
@@ -49,6 +49,11 @@ def has_trained(figures: Figures) -> bool:
 
 def _is_scored(sample: Sample) -> bool:
     return sample.episode.score is not None and sample.left_out != "unscored"
+
+
+def _has_failed(sample: Sample) -> bool:
+    """A task without an answer has no score either, but a teacher can still teach from it."""
+    return sample.episode.status == "error" or sample.left_out == "unscored"
 
 
 def _ran_out_of_turns(episode: Episode) -> bool:

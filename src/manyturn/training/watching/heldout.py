@@ -36,18 +36,23 @@ ALONG_THE_WAY = "held-out-steps.db"
 class HeldOutRuns:
     """Every model gets the same tasks and seeds. Episodes that are stored are not played again."""
 
-    def __init__(self, recipe: Recipe, cast: "Cast", folder: "Folder", *, visible: bool) -> None:
+    def __init__(
+        self, recipe: Recipe, cast: "Cast", folder: "Folder", dtype: str, *, visible: bool
+    ) -> None:
+        # Left to `auto`, each would take the dtype of its files, and trained weights are float32.
+        start = model_part(recipe.model)
+        self._start = replace(start, options={**start.options, "dtype": dtype})
         self._recipe, self._cast, self._folder, self._visible = recipe, cast, folder, visible
         self._warned: set[str] = set()
 
     async def before(self) -> None:
         """Measure the starting model."""
-        await self._measure(BEFORE, model_part(self._recipe.model))
+        await self._measure(BEFORE, self._start)
 
     async def after(self) -> Path:
         """Measure the model as it was saved, and return the run that holds both."""
         # With the options of the starting model, or the device or dtype would differ too.
-        saved = replace(model_part(self._recipe.model), target=(str(self._folder.path),))
+        saved = replace(self._start, target=(str(self._folder.path),))
         await self._measure(AFTER, saved)
         return self._folder.path / RESULT
 

@@ -26,8 +26,15 @@ class Metrics:
     """Starts from the checkpoint's `history`, and drops later steps. Only the leader writes."""
 
     def __init__(
-        self, recipe: Recipe, folder: "Folder", history: Sequence[Figures], team: "Team"
+        self,
+        recipe: Recipe,
+        folder: "Folder",
+        history: Sequence[Figures],
+        team: "Team",
+        *,
+        rewarded: bool = True,
     ) -> None:
+        self._rewarded = rewarded
         self._recipe, self._history, self._leads = recipe, list(history), team.leads
         self._path = folder.path / "metrics.jsonl"
         self._trackers: list[Tracker] = []
@@ -61,7 +68,7 @@ class Metrics:
         with self._writing(), self._path.open("ab") as file:
             file.write(_line(figures))
         self._track()
-        for text in alarms(self._recipe, self._history):
+        for text in alarms(self._recipe, self._history, rewarded=self._rewarded):
             log.warning(f"Step {len(self._history)}: {text}")
 
     def _track(self) -> None:

@@ -1,0 +1,1 @@
+"""Learning from conversations that the policy did not play."""
