@@ -22,8 +22,12 @@ def as_spec(model):
     async def close():
         model.closed += 1
 
+    @mt.register("models", "scripted-judge")
+    def load():
+        """The judge of the latest test."""
+        return model
+
     model.closed, model.close = 0, close
-    mt.register("models", "scripted-judge")(lambda: model)
     return "scripted-judge"
 
 

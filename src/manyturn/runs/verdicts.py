@@ -37,7 +37,7 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """What one judge made of one episode by one rubric."""
 
     judge: str
-    """The spec of the scorer that grades alike."""
+    """The model and the rubric's name, written as a scorer's spec."""
     marks: tuple[Mark, ...] = ()
     problem: str = ""
     """Why it has no score."""
@@ -90,7 +90,8 @@ class Judged:
         return replace(arm, settings=arm.settings | {"scorer": self.scorer})
 
     def _figures(self, slot: Slot) -> tuple[dict[str, float], float | None]:
-        metrics, score = {}, None
+        metrics: dict[str, float] = {}
+        score: float | None = None
         for name, kind in self._kinds.items():
             verdict = finding_at(self._sql, slot, kind, Verdict)
             if verdict is not None and verdict.score is not None:

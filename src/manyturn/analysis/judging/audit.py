@@ -77,7 +77,8 @@ class Audit:
 
     def corrected(self, group: Group) -> dict[str, Json] | None:
         """The unit is the task, or its cluster, as labels of one task are not independent."""
-        labelled, predicted = defaultdict(list), defaultdict(list)
+        labelled: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        predicted: dict[str, list[float]] = defaultdict(list)
         for (case, turn), judgement in self._judged.items():
             if case.group == group:
                 labelled[_unit(case)].append(

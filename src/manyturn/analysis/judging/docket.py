@@ -98,7 +98,7 @@ class Docket:
 
     def _pair_up(self) -> None:
         pairs = self.pairs()
-        named = (subject for subject in self.labels.votes) if self.labels else ()
+        named = list(self.labels.votes) if self.labels else []
         for against, arm in dict.fromkeys((each.against, each.arm) for each in named):
             found = (*self._arms_called(against), *self._arms_called(arm))
             if len(set(found)) == len(found) == 2 and not {found, found[::-1]} & {*pairs}:

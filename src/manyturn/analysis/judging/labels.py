@@ -35,7 +35,7 @@ _WORDS = {
     **dict.fromkeys(("no", "n", "false", "fail", "failed", "bad", "incorrect", "wrong"), 0.0),
 }
 _BLANKS = ("", "nan", "na", "n/a", "null", "none", "-")
-_NUMBER = re.compile(r"\+?(\d{0,9}[.,]?\d{1,20})\s*(?:(%)|/\s*([1-9]\d{0,8}))?")
+_NUMBER = re.compile(r"\+?(\d{0,9}[.,]?\d{1,20}(?:[eE][-+]?\d\d?)?)\s*(?:(%)|/\s*([1-9]\d{0,8}))?")
 
 
 class Subject(NamedTuple):

@@ -44,7 +44,7 @@ class Results:
         self._failed = {case: each for case, each in self._verdicts.items() if each.problem}
         self._not_run = sum(case not in verdicts for case in asked)
         self.complete = not self._not_run and self._failed.keys().isdisjoint(asked)
-        alone = [] if self._pairwise else map(Group, range(len(docket.arms)))
+        alone = [] if self._pairwise else [Group(arm) for arm in range(len(docket.arms))]
         groups = sorted({*alone, *(case.group for case in docket.cases)})
         by_group: dict[Group, dict[Case, Verdict]] = {group: {} for group in groups}
         for case, verdict in self._verdicts.items():

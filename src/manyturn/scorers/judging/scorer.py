@@ -91,7 +91,7 @@ class Judge:
 
     def check(self, task: Task) -> None:
         """Raise `InputError` if the model cannot be loaded, or the task lacks its checklist."""
-        assert self.model
+        _ = self.model
         if self.rubric.needs_checklist:
             self.rubric.items_for(task)
 
