@@ -344,6 +344,7 @@ def test_splits(copy):
         ("db.json", '{"tasks": ', "db.json does not hold one JSON object"),
         ("policy.md", "", "policy.md: The file is empty"),
         ("tasks.json", '[\n{"id": "a"}]', "line 2: .*user_scenario"),
+        ("tasks.json", '[{"evaluation_criteria": {"Actions": []}}]', "unknown field `Actions`"),
     ],
 )
 def test_a_fault_in_a_file_is_named(copy, name, text, message):

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from manyturn.core.errors import InputError, suggest
+from manyturn.core.messages import Json
 from manyturn.core.tasks import Task
 from manyturn.envs.tau2.case import Case
 from manyturn.envs.tau2.databases import find_databases, read_file, read_object
@@ -53,7 +54,7 @@ def tau2(
         if not checks or (judged and not judge):
             skipped.append(_UNJUDGED if checks else _EMPTY)
             continue
-        meta = {"tau2": msgspec.to_builtins(case), "databases": databases}
+        meta: dict[str, Json] = {"tau2": msgspec.to_builtins(case), "databases": databases}
         tasks.append(
             Task(
                 str(case.id),

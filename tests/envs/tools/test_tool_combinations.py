@@ -30,8 +30,14 @@ OPTIONS = {
     "memory-tree": "top=1",
     "lessons": "path=[{lessons}]",
     "route": "cheap=other",
+    "guard": f"classifier=[py:{__name__}:harmless]",
 }
 NAMES = [*protocols.PROTOCOLS, *users.PROTOCOLS, "interrupt"]
+NAMES.remove("replay")  # It plays only logged conversations.
+
+
+def harmless(*conversation):
+    return 0.0
 
 
 async def look(at: int) -> str:

@@ -61,7 +61,8 @@ class Start(Struct, frozen=True, omit_defaults=True):
 
     def past(self) -> list[Message]:
         """The history as the agent saw it, so without the user's calls and their results."""
-        messages, history = [], iter(self.message_history or ())
+        messages: list[Message] = []
+        history = iter(self.message_history or ())
         for said in history:
             if said.role == "tool":
                 raise ValueError("message_history has a result that follows no call")
@@ -78,7 +79,9 @@ class Start(Struct, frozen=True, omit_defaults=True):
         return messages
 
 
-class Criteria(Struct, frozen=True, omit_defaults=True):
+class Criteria(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """An unknown key is refused, as it may be a check that would go unmade."""
+
     actions: tuple[Action, ...] | None = None
     env_assertions: tuple[Function, ...] | None = None
     communicate_info: tuple[str, ...] | None = None
