@@ -73,7 +73,7 @@ def test_the_other_kinds_of_the_full_file_are_counted(tmp_path, caplog):
     shards = [{"shard_id": 2, "shard": "It fell by 12. "}, {"shard_id": 1, "shard": "How cold?"}]
     rows = [
         {
-            "task": "math",
+            "task": "Math ",
             "task_id": "a",
             "question": "?",
             "answer": "#### -1,000",

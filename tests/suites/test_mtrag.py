@@ -77,8 +77,8 @@ def test_uneven_histories_are_evened_or_refused(tmp_path):
     def read(**changes):
         return mtrag(path=str(write_rows(tmp_path / "x.jsonl", [question(**changes)])))[0]
 
-    turns = read(said=("agent", "user", "user")).turns
-    assert [(turn.user, turn.assistant) for turn in turns] == [("…", "agent"), ("user\nuser", None)]
+    turns = read(said=("Agent", "user", "user")).turns
+    assert [(turn.user, turn.assistant) for turn in turns] == [("…", "Agent"), ("user\nuser", None)]
     with pytest.raises(mt.InputError, match="does not end with the user"):
         read(said=("user", "agent"))
     with pytest.raises(mt.InputError, match=r"passage d1 .* has no text"):

@@ -135,7 +135,7 @@ CHAT = [{"role": "user", "content": "Hi."}]
         ({"messages": CHAT, "answer": "x"}, "'messages' holds chat messages"),
         ({"input": CHAT, "ideal": "x"}, "'input' holds chat messages"),
         ({"turns": ["A", {"answer": "x"}]}, "Turn 2 has no user message"),
-        ({"turns": [{"user": "A", "assistant": "B"}]}, "no field 'assistant'"),
+        ({"turns": [{"user": "A", "speaker": "B"}]}, "no field 'speaker'"),
         ({"turns": [{"user": "A", "answer": "x"}], "answer": "y"}, "last turn have an answer"),
         ({"prompt": "Q?", "decoy": "D."}, "Add the answer"),
         ({"prompt": "Q?", "decoy": "D.", "decoy_answer": 1, "decoy_replaces": 2}, "from 1 to 1"),

@@ -26,8 +26,8 @@ class _Problem(Struct):
     test: str
 
     def task(self) -> Task:
-        if not self.entry_point.isidentifier():
-            raise ValueError("its entry_point is not a name")
+        if not self.entry_point.isidentifier() or f"def {self.entry_point}" not in self.prompt:
+            raise ValueError("its prompt does not define its entry_point")
         prompt = request_for(self.prompt)
         return Task(
             self.task_id,

@@ -46,8 +46,8 @@ class _Kind(Struct):
     @property
     def name(self) -> str:
         """Code from LiveCodeBench has another shape, and counts as a kind of its own."""
-        other = self.task == "code" and self.source != "humaneval"
-        return f"{self.source} code" if other else self.task
+        task, source = (str(each).strip().lower() for each in (self.task, self.source))
+        return f"{source} code" if task == "code" and source != "humaneval" else task
 
 
 class _Math(Struct):

@@ -126,7 +126,7 @@ def _follow_up(question: str, solution: str, metric: str) -> ScriptTurn:
     marks = _MARK.findall(solution) or re.split("(?i)answer is", solution)[1:]
     text = plain_maths(marks[-1]) if marks else ""
     numbers = in_digits(text)
-    if len(numbers) != 1 or numbers[0].written is None or len(re.findall(r"\dx\d|\d!", text)):
+    if len(numbers) != 1 or numbers[0].written is None or re.search(r"\dx\d|\d!", text):
         return ScriptTurn(question)
     gold = text[numbers[0].start : numbers[0].end]
     places = len(decimals[1]) if (decimals := re.search(r"\.(\d\d+)", gold)) else 0

@@ -80,8 +80,8 @@ def _template(file: Path, name: str) -> str | None:
 def _prompt_of(dialogue: Dialogue) -> str | None:
     """The name of the judge's prompt, or `None` for recollection. No record names its task."""
     asked = [turn for turn in dialogue.conv if turn.do_inference]
-    labels = set(map(str.strip, dialogue.conv[0].user.split("\n"))) - {""}
-    if dialogue.inst_name or all(turn.sys in labels for turn in asked):
+    labels = set(map(str.strip, dialogue.conv[0].user.lower().split("\n"))) - {""}
+    if dialogue.inst_name or all((turn.sys or "").strip().lower() in labels for turn in asked):
         return None
     if not asked[0].inst:
         return "mt-bench"

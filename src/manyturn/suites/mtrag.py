@@ -42,7 +42,7 @@ _ASKS = Rubric(
 
 
 class _Said(Struct):
-    speaker: Literal["user", "agent"]
+    speaker: str
     text: str
 
 
@@ -107,7 +107,7 @@ def _task(question: _Question, documents: Mapping[str, str | None], scorer: str)
         system="\n\n".join([_SYSTEM, *(shown or ["No passages were found."])]),
         turns=(*turns, last),
         cluster=question.task_id.partition("<::>")[0],
-        meta={"answerability": (label if isinstance(label, str) else label[0]).lower()},
+        meta={"answerability": (label if isinstance(label, str) else label[0]).strip().lower()},
     )
 
 
@@ -115,7 +115,9 @@ def _sides(question: _Question) -> tuple[list[str], list[str]]:
     """What the user and the agent said in turn. Neighbours from one speaker are joined."""
     texts: list[str] = []
     for said in question.input:
-        if (said.speaker == "agent") == (len(texts) % 2 == 1):
+        if (speaker := said.speaker.strip().lower()) not in ("user", "agent", "assistant"):
+            raise ValueError(f"the speaker {said.speaker!r} is neither user nor agent")
+        if (speaker != "user") == (len(texts) % 2 == 1):
             texts.append(said.text)
         elif texts:
             texts[-1] += f"\n{said.text}"

@@ -1,8 +1,4 @@
-"""Where a suite's files are: at the user's path, or in a cache filled from the official source.
-
-SOURCE = Source("owner/name", "commit", "data/test.jsonl")
-file = find_file(locate(SOURCE, path), *SOURCE.files)
-"""
+"""Where a suite's files are: at the user's path, or in a cache filled from the official source."""
 
 import http.client
 import os
