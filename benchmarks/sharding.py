@@ -75,6 +75,7 @@ def damaged(task):
             yield "a number raised by one", (*before, changed, *after)
         if name := re.search(r"(?<=[a-z] )[A-Z][a-z]+", shard):
             yield "a name changed", (*before, shard.replace(name[0], "Zelda", 1), *after)
+    yield "the question dropped", shards[1:]
     yield "the answer added", (*shards, f"it should come to {task.answer}")
 
 

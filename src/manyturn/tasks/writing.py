@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from manyturn.core.errors import InputError
 from manyturn.core.tasks import Task
@@ -23,13 +24,13 @@ def check_task_file(path: Path) -> None:
 
 
 def fits_a_file(task: Task) -> bool:
-    """A file cannot name an environment or tools."""
-    return task.protocol is None and task.tools is None
+    """A file cannot name an environment or tools. It is played by these protocols unasked."""
+    return task.protocol in (None, "full", "sharded", "script") and task.tools is None
 
 
 def task_lines(tasks: Iterable[Task], path: Path) -> Iterator[str]:
     """The text of the file: a task a line, inside one array if the name ends in `.json`."""
-    lines = (msgspec.json.encode(task).decode() for task in tasks)
+    lines = (msgspec.json.encode(replace(task, protocol=None)).decode() for task in tasks)
     if path.suffix.lower() != ".json":
         yield from (f"{line}\n" for line in lines)
         return

@@ -106,6 +106,8 @@ def test_task_files_are_merged_and_read_back(cli):
 def test_questions_and_answers_are_conversations_if_a_run_is_asked_for(cli):
     assert select(cli, "test.csv", "--out", "s.db")["kind"] == "conversations"
     assert replies("s.db") == ["7"]
+    Path("gaps.csv").write_text("question,answer\nWhy?,\nWho?,Bo\n", "utf-8")
+    assert select(cli, "gaps.csv", "--out", "s.jsonl")["kind"] == "tasks"
 
 
 def test_real_tool_calling_logs_are_sound(cli, shared_data):

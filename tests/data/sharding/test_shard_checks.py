@@ -61,7 +61,9 @@ FAITHFUL = (
     [
         ("", "", None),
         ("she keeps", "Afterwards, she keeps", None),
+        ("how many are left?", "I need the number left", None),
         ("|", " ", "single"),
+        ("how many are left?|", "", "question_lost"),
         ("$3.5", "a bit", "number_lost"),
         ("$3.5", "$35", "number_lost"),
         ("eats one", "eats one of the 6", "number_added"),

@@ -74,6 +74,14 @@ def test_by_rule_it_explains_what_it_rejects_and_needs_no_answers(cli):
     assert shards == [("Write a poem.", "I am Bo."), ("add them", "2", "3")]
 
 
+def test_a_suite_that_is_played_whole_by_default_can_be_sharded(cli, shared_data):
+    suite = f"ifeval:path={shared_data / 'ifeval/en_input_data.jsonl'}"
+    counts = shard(cli, "--limit", 20, source=suite).counts
+    kept = list(load_tasks("s.jsonl").by_version.values())
+    assert len(kept) == counts["kept"] >= 15
+    assert all(len(task.shards) > 1 and not task.meta.get("protocol") for task in kept)
+
+
 def test_the_writer_gets_one_chance_to_repair_and_is_paid_once(cli):
     def writer(body):
         whole, turn = writes(body), len(body["messages"]) // 2

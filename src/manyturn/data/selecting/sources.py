@@ -9,6 +9,7 @@ from pathlib import Path
 
 from manyturn.core.episodes import Episode
 from manyturn.core.errors import InputError
+from manyturn.core.messages import Json
 from manyturn.core.tasks import Task
 from manyturn.data.inputs import file_named, ungraded_tasks
 from manyturn.runs.database import is_run
@@ -51,8 +52,9 @@ def open_source(
         raise InputError(f"{name} is a folder or a pipe. Name the files themselves.")
     if is_run(path):
         return Source(name)
-    first = _first_task(path)
-    if first and (first.turns or (first.answer is not None and not prefer_logs)):
+    record = _first_record(path)
+    first = _as_task(record)
+    if (first and first.turns) or (_has_answer_key(record) and not prefer_logs):
         return Source(name, ungraded_tasks(name))
 
     def on_read(count: int) -> None:
@@ -70,10 +72,27 @@ def open_source(
             raise InputError(f"{as_log}\nNor is it a task file. {as_tasks}") from as_log
 
 
-def _first_task(path: Path) -> Task | None:
+def _first_record(path: Path) -> dict[str, Json]:
     hints = Hints(known=lambda name: TASK.meaning(name) is not None)
     with suppress(InputError):
         for _, items in stream_files(path, hints, re.compile("")):
             record = next((item.value for item in items), None)
-            return normalise(record) if isinstance(record, dict) else None
+            return record if isinstance(record, dict) else {}
+    return {}
+
+
+def _as_task(record: dict[str, Json]) -> Task | None:
+    with suppress(InputError):
+        return normalise(record)
     return None
+
+
+def _has_answer_key(record: dict[str, Json]) -> bool:
+    """By its fields, so that a blank cell does not decide. An `output` is what a model wrote."""
+    fields = {
+        meaning[0]
+        for name, value in record.items()
+        if (meaning := TASK.meaning(name)) and name.lower() != "output"
+        if meaning[0] != "prompt" or not isinstance(value, list)
+    }
+    return "answer" in fields and not fields.isdisjoint({"prompt", "shards", "shard"})

@@ -1,5 +1,6 @@
 """Whether shards say what their prompt says, and no more."""
 
+import re
 from collections.abc import Sequence
 
 from manyturn.core.tasks import Task
@@ -15,6 +16,7 @@ CHECKS = {
     "cut_off": "a writer that ran out of tokens",
     "single": "having fewer than two shards",
     "answer": "giving the answer away",
+    "question_lost": "losing the question",
     "number_lost": "losing a number",
     "number_added": "adding a number",
     "name_lost": "losing a name",
@@ -22,6 +24,13 @@ CHECKS = {
     "concat": "scoring less in concat than in full",
 }
 _MAX_LISTED = 5
+_QUESTION = re.compile(r"[?？؟](?:\W|\Z)|\b(?:calculate|compute|determine|find)\b", re.IGNORECASE)
+_ASKING = re.compile(
+    r"[?？؟]|\b(?:how|what|whether|calculate|compute|determine|find|figure|solve|work out|tell|help"
+    r"|please|(?:i|we)(?: want| need| would like|['’]d like))\b|^(?:which|who|when|where|why|give"
+    r"|write|list|name|show|get|check|return|make|create|pick|choose|explain)\b",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 def fault_in(task: Task, shards: Sequence[str]) -> Fault | None:
@@ -32,6 +41,8 @@ def fault_in(task: Task, shards: Sequence[str]) -> Fault | None:
     asked, told = facts_of(task.prompt), facts_of(text)
     if _marks_answer(task, text) or _adds_answer(task, text, asked, told):
         return Fault("answer", "the answer is stated")
+    if _QUESTION.search(task.prompt) and not _ASKING.search(text):
+        return Fault("question_lost", "nothing says what is asked for")
     for check, found, verb in (
         ("number_lost", asked.numbers_not_in(told), "missing"),
         ("number_added", told.numbers_not_in(asked), "not in the request"),
