@@ -78,7 +78,7 @@ def test_tasks_are_the_same_in_every_process_and_version():
         env = os.environ | {"PYTHONHASHSEED": hash_seed}
         printed = subprocess.check_output([sys.executable, "-c", FINGERPRINT], env=env, text=True)
         # A change here changes everyone's tasks, and makes their old scores incomparable.
-        assert printed.strip() == "ab84aa738444a6fee472936a76c97579"
+        assert printed.strip() == "57ac1f68791ff05e8da0ff12ad4f307a"
 
 
 def test_a_family_that_runs_out_of_tasks_refuses_rather_than_repeats():
