@@ -92,3 +92,11 @@ async def test_questions_alone_are_judged_by_our_rubric(tmp_path, monkeypatch, c
 def test_without_a_judge_the_remedy_is_named(shared_data, spec):
     with pytest.raises(mt.InputError, match=rf"{spec.partition(':')[0]}:judge=\["):
         tasks_of(spec.format(shared_data))
+
+
+@pytest.mark.parametrize(("given", "sent"), [(None, {0.7, 0.0, 0.1}), (1, {1.0})])
+async def test_each_category_has_its_temperature(tasks, monkeypatch, tmp_path, given, sent):
+    stand_in(monkeypatch, "[[5]]")
+    model = FakeModel("Hi.")
+    await arm_of([tasks[key] for key in ("81", "101", "141")], model, tmp_path, temperature=given)
+    assert {options.temperature for _, options in model.requests} == sent

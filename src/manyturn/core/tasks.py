@@ -63,6 +63,8 @@ class Task(Struct, frozen=True, omit_defaults=True):
     """The spec of the environment that plays it, unless the caller names another."""
     tools: str | None = None
     """The spec of the tools that come with it."""
+    temperature: float | None = None
+    """Its benchmark's, which holds unless the caller gives one."""
 
     def checks(self) -> tuple["Task", ...]:
         """What gets scored: the task itself, or one task for each checked turn of its script."""

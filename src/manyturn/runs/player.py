@@ -97,10 +97,12 @@ class Player:
             check_sessions(job.arm.model, plan.user)
             check_env(env, Step(tools=_tools_offered(job.parent)))
         hearing = Hearing(self._judges)
+        given = plan.options.temperature
+        temperature = job.task.temperature if given is None else given
         playing = rollout(
             _Heard(model, scorer, hearing, on_reply),
             around(env) if around else env,
-            replace(plan.options, seed=job.seed),
+            replace(plan.options, seed=job.seed, temperature=temperature),
         )
         episode = await hearing.around(playing)
         return _placed(fork.checked(episode) if fork else episode, job)

@@ -24,6 +24,7 @@ _PROMPTS = "fastchat/llm_judge/data/judge_prompts.jsonl"
 SOURCE = Source("lm-sys/FastChat", "0e6d3e4beaab", _QUESTIONS, _REFERENCES, _PROMPTS)
 
 _WITH_REFERENCE = ("math", "reasoning", "coding")
+_TEMPERATURES = {"writing": 0.7, "roleplay": 0.7, "stem": 0.1, "humanities": 0.1}
 _FORM = Form(re.compile(r"\[\[(\d+(?:\.\d+)?)\]\]"), "Rating: [[", "Rating: [[N]]")
 
 
@@ -96,7 +97,8 @@ def _task(
         reference = references[at] if references else None
         turns.append(ScriptTurn(text, reference, scorer_for("mt-bench", judge), meta=meta))
     meta = {"category": question.category, "references": list(references)}
-    return Task(str(question.question_id), turns=tuple(turns), meta=meta)
+    temperature = _TEMPERATURES.get(category, 0.0)
+    return Task(str(question.question_id), turns=tuple(turns), meta=meta, temperature=temperature)
 
 
 class Grader(SuiteJudge):

@@ -38,8 +38,9 @@ def _task(record: object) -> Task:
         return normalise(as_mapping(record, "A task"))
     if record.protocol and not (record.prompt or record.shards or record.turns):
         return record
-    plain = as_mapping(replace(record, protocol=None, tools=None), "A task")
-    return replace(normalise(plain), protocol=record.protocol, tools=record.tools)
+    own = {name: getattr(record, name) for name in ("protocol", "tools", "temperature")}
+    plain = as_mapping(replace(record, **dict.fromkeys(own)), "A task")
+    return replace(normalise(plain), **own)
 
 
 def build_tasks(
