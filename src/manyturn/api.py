@@ -27,6 +27,7 @@ from manyturn.runs.plan import (
 )
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import read_episodes
+from manyturn.runs.replaying import with_logged_arms
 from manyturn.runs.runner import run_plan
 from manyturn.runs.store import open_store
 from manyturn.runs.taskset import TaskSource, load_tasks
@@ -105,6 +106,7 @@ async def aevaluate(
             user=None if user is None else adopt(user),
             tools=toolset,
         )
+        plan = with_logged_arms(plan, Path(out))
         with open_store(Path(out)) as store:
             await run_plan(
                 plan,

@@ -33,7 +33,8 @@ def evaluate(
     The same command again resumes the run; more repeats, tasks or arms extend it.
 
     Args:
-        tasks: A task file, a generated family (recall:n=100) or a suite. See: manyturn list tasks
+        tasks: A task file, a generated family (recall:n=100), a suite, or a run to replay.
+            See: manyturn list tasks
         model: Such as openai:gpt-4o-mini, openai:NAME@URL, hf:NAME or py:app.py:chat. Repeatable.
         out: The file that keeps the run.
         protocol: How tasks are put to the model; full and sharded by default. Repeatable.

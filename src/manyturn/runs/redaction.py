@@ -7,8 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from manyturn.core.calls import Call
+from manyturn.core.episodes import Episode
 from manyturn.core.errors import InputError
 from manyturn.core.messages import Json, Message, ToolCall
+from manyturn.core.tasks import Task
 
 _REMEMBERED_MESSAGES = 100_000
 
@@ -75,11 +77,38 @@ class Redactor:
 
     def call(self, call: Call) -> Call:
         """Token ids spell the text, so they go."""
+        return self._call(call, self.message)
+
+    def episode(self, episode: Episode) -> Episode:
+        """All that it holds, its task included."""
+        done: dict[int, Message] = {}
+
+        def once(message: Message) -> Message:
+            if id(message) not in done:
+                done[id(message)] = self.message(message)
+            return done[id(message)]
+
+        def calls(own: Sequence[Call]) -> tuple[Call, ...]:
+            return tuple(self._call(call, once) for call in own)
+
+        score, task = episode.score, episode.task
+        return replace(
+            episode,
+            messages=tuple(map(once, episode.messages)),
+            turns=tuple(replace(turn, calls=calls(turn.calls)) for turn in episode.turns),
+            opening_calls=calls(episode.opening_calls),
+            ending=replace(episode.ending, reason=self.text(episode.ending.reason)),
+            score=score and replace(score, extracted=self._value(score.extracted)),
+            state=self._value(episode.state),
+            task=task and msgspec.convert(self._value(msgspec.to_builtins(task)), Task),
+        )
+
+    def _call(self, call: Call, redact: Callable[[Message], Message]) -> Call:
         seed = {"seed": call.request["seed"]} if "seed" in call.request else {}
         return replace(
             call,
-            messages=tuple(map(self.message, call.messages)),
-            reply=self.message(call.reply),
+            messages=tuple(map(redact, call.messages)),
+            reply=redact(call.reply),
             request=self._value(call.request) | seed,
             tokens=None,
         )

@@ -1,4 +1,4 @@
-"""The tasks of a command, from a file, a generator, a suite or a list, ready to be scored."""
+"""The tasks of a command, from a file, run, generator, suite or list, ready to be scored."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
@@ -17,7 +17,9 @@ from manyturn.core.tasks import Task
 from manyturn.core.usercode import describe_user_error
 from manyturn.envs.catalogue import ENVIRONMENTS, PROTOCOLS
 from manyturn.envs.toolset import Toolset
+from manyturn.runs.database import is_run
 from manyturn.runs.instances import instances_of_env
+from manyturn.runs.logged_tasks import logged_tasks
 from manyturn.runs.pairs import whole_pairs
 from manyturn.scorers import TaskScorer
 from manyturn.suites import SUITES
@@ -74,7 +76,13 @@ def load_tasks(
         origin, tasks = source, _generate(source, check)
     elif isinstance(source, str | os.PathLike):
         path = _existing(os.fspath(source))
-        origin, tasks = str(path.resolve()), read_tasks(path, check if trust else check_untrusted)
+        origin, each = str(path.resolve()), check if trust else check_untrusted
+        if is_run(path):
+            # It is read only as far as the limit, so what lies beyond must not count as lost.
+            origin += f"\n{limit}" if limit else ""
+            tasks = logged_tasks(path, limit, each)
+        else:
+            tasks = read_tasks(path, each)
     else:
         origin, tasks = "python", make_tasks(source, check)
     if not tasks:

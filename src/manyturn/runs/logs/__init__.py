@@ -5,7 +5,6 @@ from pathlib import Path
 
 from manyturn.core.episodes import Episode
 from manyturn.runs.database import is_run
-from manyturn.runs.logs.reading import open_logs
 from manyturn.runs.reader import read_episodes
 
 __all__ = ["read_conversations"]
@@ -16,6 +15,8 @@ def read_conversations(path: Path) -> Iterator[Episode]:
 
     A bad record is an `InputError` that names its line, raised before the first episode.
     """
+    from manyturn.runs.logs.reading import open_logs  # `eval` needs none of the readers.
+
     if is_run(path):
         yield from read_episodes(path)
         return

@@ -132,6 +132,12 @@ def content_id(messages: Sequence[Message], fields: dict[str, Json]) -> str:
     return digest(history_digests(messages)[-1], fields)[:16]
 
 
+def question_id(messages: Sequence[Message]) -> str:
+    """A hash of all before the last reply, which the replies of several models share."""
+    replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
+    return history_digests(messages[: replies[-1] if replies else None])[-1][:16]
+
+
 @lru_cache(maxsize=256)
 def logged_arm(model: str, protocol: str) -> Arm:
     return Arm(digest(LOGGED, model, protocol)[:16], model, protocol)

@@ -5,6 +5,7 @@ import contextlib
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -25,7 +26,7 @@ def spelled(names: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
-    return _NOT_A_WORD.sub("", name).lower()
+    return _NOT_A_WORD.sub("", unicodedata.normalize("NFKC", name)).lower()
 
 
 @lru_cache(maxsize=1024)
@@ -94,15 +95,14 @@ def as_name(value: Json) -> str:
     """An id or a model's name. A column with blanks has its whole numbers written as 7.0."""
     if isinstance(value, dict | list):
         raise InputError(f"{excerpt(value)} cannot be an id or a name. Give text or a number.")
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return "" if value is None else str(value).strip()
+    name = "" if value is None else str(value).strip()
+    return name[:-2] if name.endswith(".0") and name[:-2].isdecimal() else name
 
 
 def as_number(value: Json) -> float | None:
     """A number, also as a cell spells it; `None` for anything else."""
     if isinstance(value, str):
-        text = value.strip().lower()
+        text = unicodedata.normalize("NFKC", value).strip().lower()
         value = {"true": "1", "false": "0"}.get(text, text.replace(",", "."))
     try:
         number = float(value)

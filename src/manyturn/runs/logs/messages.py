@@ -19,6 +19,8 @@ _CALLS, _FUNCTION_CALL = spelled("tool_calls"), spelled("function_call")
 _CALL_ID, _REASONING, _WEIGHT = spelled("tool_call_id"), spelled("reasoning"), spelled("weight")
 _SILENT = spelled("refusal audio reasoning_content")
 
+_PLAIN = ("user", "assistant", "system")
+_TEXT_PARTS = spelled("text input_text output_text")
 _CALLING = "calling"
 _ROLES = {
     name: role
@@ -91,9 +93,6 @@ def read_message(item: Json) -> list[Message]:
     return [_simplified(Message.from_dict(extra | known))]
 
 
-_PLAIN = ("user", "assistant", "system")
-
-
 def has_blocks(content: Json) -> bool:
     """Whether content has a block that only Anthropic's API knows."""
     return isinstance(content, list) and any(
@@ -129,7 +128,7 @@ def _part(part: Json) -> Json:
     match part:
         case str():
             return {"type": "text", "text": part}
-        case {"text": str()} if part.get("type") in (None, "input_text", "output_text"):
+        case {"text": str()} if plain_name(str(part.get("type") or "text")) in _TEXT_PARTS:
             return part | {"type": "text"}
     return part
 

@@ -16,14 +16,15 @@ from manyturn.core.messages import Json
 from manyturn.models.http.wire import MALFORMED
 from manyturn.runs.database import is_run
 from manyturn.runs.export import episode_from, episode_record
-from manyturn.runs.logs.conversation import MAX_MESSAGES, Conversation
+from manyturn.runs.logs.conversation import MAX_MESSAGES, REWARD, Conversation
 from manyturn.runs.logs.detecting import READERS, check_format, detect, records
+from manyturn.runs.logs.fields import Fields
 from manyturn.runs.logs.messages import in_words
 from manyturn.runs.logs.readers import openai, otel, table
 from manyturn.runs.logs.spool import Spool
 from manyturn.runs.reader import read_episodes
 from manyturn.tasks.formats.stream import stream_files
-from manyturn.tasks.formats.values import Hints, Item
+from manyturn.tasks.formats.values import Hints, Item, excerpt
 
 log = logging.getLogger("manyturn")
 
@@ -42,6 +43,7 @@ class _File:
     number: int
     has_whole_records: bool = False
     rewards_are_scores: bool = True
+    has_odd_rewards: bool = False
     rows: table.Table | None = None
 
 
@@ -52,10 +54,14 @@ def open_logs(
     format: str | None = None,
     on_bad: Callable[[str], None] = refuse,
     on_read: Callable[[int], None] = lambda count: None,
+    bare_replies: bool = False,
 ) -> Iterator["Logs"]:
-    """`on_bad` hears of each bad record, which is skipped if it returns."""
+    """`on_bad` hears of each bad record, which is skipped if it returns.
+
+    `bare_replies` lets in replies that come without their questions.
+    """
     with contextlib.ExitStack() as stack:
-        logs = Logs(stack, format and check_format(format), on_bad, on_read)
+        logs = Logs(stack, format and check_format(format), on_bad, on_read, bare_replies)
         logs.read(paths)
         yield logs
 
@@ -69,6 +75,7 @@ class Logs:
         format: str | None,
         on_bad: Callable[[str], None],
         on_read: Callable[[int], None],
+        bare_replies: bool,
     ) -> None:
         self.formats: Counter[str] = Counter()
         """How many conversations came in each."""
@@ -76,6 +83,7 @@ class Logs:
         self._spool = stack.enter_context(contextlib.closing(Spool(Conversation)))
         self._spans = stack.enter_context(contextlib.closing(otel.Spans()))
         self._files: list[_File] = []
+        self._bare_replies = bare_replies
 
     def read(self, paths: Sequence[Path]) -> None:
         for path in paths:
@@ -146,15 +154,15 @@ class Logs:
 
     def _keep(self, file: _File, format: str, conversations: Iterable[Conversation]) -> None:
         for each in conversations:
+            if format == "replies" and not self._bare_replies and _lacks_questions(each):
+                raise InputError(
+                    f"{each.place}: This holds replies without their questions. Import it with "
+                    "--tasks and the suite or file that has them."
+                )
             if fault := _fault(each):
                 self._on_bad(f"{each.place}: {fault}")
                 continue
-            if each.reward is not None and not 0 <= each.reward <= 1 and file.rewards_are_scores:
-                file.rewards_are_scores = False
-                log.warning(
-                    f"{each.place}: {each.reward:g} is not a score from 0 to 1, so the rewards "
-                    "of this file are kept as fields, and none becomes a score."
-                )
+            _note_reward(file, each)
             self._spool.add(file.number, each)
             self.formats[format] += 1
             self._on_read(self.formats.total())
@@ -177,6 +185,25 @@ class Logs:
                 episode = replace(episode, repeat=seen[key])
                 seen[key] += 1
             yield each.place, episode
+
+
+def _note_reward(file: _File, conversation: Conversation) -> None:
+    """Among ratings from 1 to 5, a 1 is not full marks."""
+    place, reward = conversation.place, conversation.reward
+    if reward is None:
+        if not file.has_odd_rewards and (odd := Fields(conversation.fields).get(REWARD)):
+            file.has_odd_rewards = True
+            log.warning(f"{place}: The reward {excerpt(odd)} is no number, and gives no score.")
+    elif file.rewards_are_scores and not 0 <= reward <= 1:
+        file.rewards_are_scores = False
+        log.warning(
+            f"{place}: {reward:g} is not a score from 0 to 1, so the rewards of this file are "
+            "kept as fields, and none becomes a score."
+        )
+
+
+def _lacks_questions(conversation: Conversation) -> bool:
+    return all(message.role != "user" for message in conversation.messages)
 
 
 def _fault(conversation: Conversation) -> str:

@@ -19,7 +19,7 @@ from manyturn.tasks.formats.values import (
 
 _PIECE_CHARS = 2**20
 _LONGEST_WORD = len("-Infinity") + 3
-_GAP = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|```\w*(?=\s|\Z))*+")
+_GAP = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|```\w*(?=\s|\Z)|(?://|#)[^\n]*)*+")
 _OPENS_A_BLOCK = re.compile(r"([{\[])[ \t]*\n")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _decode = DECODERS[False].raw_decode

@@ -20,7 +20,7 @@ from manyturn.tasks.formats.values import FormatError, Hints, Item
 _HEAD_BYTES = 2**20
 _GZIP, _ZIP, _PARQUET = b"\x1f\x8b", b"PK", b"PAR1\x15"
 _DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".gz")
-_JSON_START = re.compile(r"[\s\ufeff\x1e]*(```\w*\s*)?(\[\s*([\[{\]]|\Z)|\{)")
+_JSON_START = re.compile(r"([\s\ufeff\x1e]+|```\w*|(//|#).*)*+(\[\s*([\[{\]]|\Z)|\{)")
 _JSON_LINE = re.compile(r'^\{\s*"', re.MULTILINE)
 _BROKEN_ARCHIVE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
 
@@ -76,7 +76,7 @@ def _items(name: str, file: IO[bytes], hints: Hints) -> Iterator[Item]:
         text = io.TextIOWrapper(io.BufferedReader(source), encoding, "surrogateescape")
         if _is_json(start, name):
             yield from json_items(text)
-        elif "\0" in start:
+        elif "\0" in start and not name.lower().endswith((".csv", ".tsv")):
             raise FormatError("This is not text. Give a JSON, JSON Lines, CSV or Parquet file.")
         elif start.strip():
             yield from table_items(text, start, hints)

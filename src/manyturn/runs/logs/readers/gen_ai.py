@@ -52,8 +52,8 @@ def read_request(signals: Sequence[Signal]) -> Request:
     choices = (
         _listed(attributes, "output.messages", "completion", "assistant") or indexed[1] or choices
     )
-    if system := attributes.pop("gen_ai.system_instructions", None):
-        sent = [{"role": "system", "parts": _decoded(system)}, *sent]
+    if system := _decoded(attributes.pop("gen_ai.system_instructions", None)):
+        sent = [{"role": "system", "parts": system}, *sent]
     tools = as_list(attributes.pop("gen_ai.tool.definitions", None), "tools") or [
         {key: _decoded(value) for key, value in tool.items()} for tool in indexed[2]
     ]

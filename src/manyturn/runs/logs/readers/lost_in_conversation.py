@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from manyturn.core.episodes import Ending
 from manyturn.core.messages import Json
 from manyturn.runs.logs.conversation import LOGGED, Conversation, described
-from manyturn.runs.logs.fields import Fields, as_list, as_name, as_number, spelled
-from manyturn.runs.logs.messages import read_messages
+from manyturn.runs.logs.fields import Fields, as_list, as_name, as_number, plain_name, spelled
+from manyturn.runs.logs.messages import ROLE, read_messages
 
 _TRACE, _KIND, _SCORE = spelled("trace"), spelled("conv_type"), spelled("score")
 
@@ -22,7 +22,7 @@ def read(fields: Fields) -> Iterator[Conversation]:
     said: list[Json] = []
     log: list[dict[str, Json]] = []
     for entry in as_list(fields.take(_TRACE), "trace"):
-        if entry["role"] == "log":
+        if plain_name(str(Fields(entry).get(ROLE))) == "log":
             log.append({"position": len(said)} | entry)
         else:
             said.append(entry)

@@ -130,7 +130,8 @@ def _joined(requests: Iterable[Request]) -> Iterator[Conversation]:
     """One conversation; and another for each side request, or reply that was asked for again."""
     threads: list[Conversation] = []
     for request in requests:
-        for at in reversed(range(len(threads))):
+        # A quoted reply is most likely the latest. Without one, the first thread is the main one.
+        for at in sorted(range(len(threads)), reverse=bool(_after_last_reply(request.sent))):
             if (messages := _continued(threads[at].messages, request.sent)) is not None:
                 break
         else:

@@ -5,10 +5,16 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from manyturn.core.errors import InputError
-from manyturn.core.hashing import digest
 from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
-from manyturn.runs.logs.conversation import SYSTEM, TASK_ID, Conversation, described, first_request
+from manyturn.runs.logs.conversation import (
+    SYSTEM,
+    TASK_ID,
+    Conversation,
+    described,
+    first_request,
+    question_id,
+)
 from manyturn.runs.logs.fields import Fields, as_list, spelled
 from manyturn.runs.logs.messages import paired, read_messages
 
@@ -102,5 +108,5 @@ def _attempt(
     given = conversation.task.id if conversation.task else conversation.id
     if not given and not asked:
         raise InputError("This row has neither a `prompt` nor a `task_id`. Give it one.")
-    task = Task(given or digest(asked)[:16], first_request(asked))
+    task = Task(given or question_id(conversation.messages), first_request(asked))
     return replace(conversation, task=task)
