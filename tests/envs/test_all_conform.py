@@ -13,13 +13,7 @@ from support.needs import need
 GEM = ["gem:game:Sokoban-v0-easy,n=1", "gem:game:Minesweeper-v0-easy,n=1"]
 CHAT = "shopping:n=2,level=easy"
 NEEDS_USER = {"in-place", "hidden-context", "converse"}
-ELSEWHERE = {
-    *ENVIRONMENTS,
-    "bfcl",
-    "bfcl-unofficial",
-    "tau2",
-    "replay",
-}  # Above, or with their own tests.
+ELSEWHERE = {*ENVIRONMENTS, "bfcl", "bfcl-unofficial", "tau2", "replay"}  # Tested apart.
 MAY_HAVE_USER = {"sharded", "recap", "snowball", "support", "negotiate"}
 SETTINGS = {
     "script": {"tasks": "follow-up:n=2,level=easy"},

@@ -46,7 +46,7 @@ def episodes(cli):
 @pytest.mark.parametrize("format", FORMATS)
 def test_an_export_imports_back_without_errors_or_our_fields(cli, episodes, format):
     done = cli("export", "run.db", "--format", format, "--out", "out.jsonl")
-    assert "1 episodes are left out" in done.err
+    assert "without a reply: 1." in done.err
     text = Path("out.jsonl").read_text("ascii")
     assert WRITTEN_FIELD not in text and "sent_at" not in text
     for old, new in zip(episodes, read_conversations(Path("out.jsonl")), strict=True):

@@ -36,7 +36,7 @@ def chat_lines(episodes: Iterable[Episode], format: str) -> Iterator[str]:
 
     yield from _kinds_first(records(_openai if format == "openai" else _sharegpt))
     if left_out:
-        log.warning(f"{left_out:,} episodes are left out: in error, forks, or without a reply.")
+        log.warning(f"Episodes left out as errors, forks, or without a reply: {left_out:,}.")
 
 
 def _said(episode: Episode) -> Iterator[tuple[Message, Message]]:

@@ -44,7 +44,9 @@ def episode_record(episode: Episode) -> dict[str, Json]:
             "task": task,
             "arm": arm,
             "turns": [
-                {"position": turn.position, "truncated": turn.truncated} for turn in episode.turns
+                {"position": turn.position, "truncated": turn.truncated}
+                | ({"void": True} if turn.void else {})
+                for turn in episode.turns
             ],
             "calls": [
                 _call_record(call, number, episode.messages)

@@ -44,7 +44,7 @@ def logged_tasks(path: Path, limit: int | None, check: Callable[[Task], None]) -
     if not tasks:
         raise InputError(f"{path} has no conversation with a user's message and a reply to replay.")
     if unanswered:
-        log.warning(f"{unanswered:,} conversations have no reply to a user, and are left out.")
+        log.warning(f"Conversations left out for lack of a reply to a user: {unanswered:,}.")
     return tasks
 
 

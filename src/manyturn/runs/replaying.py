@@ -25,7 +25,6 @@ class Recorded:
     """Says the replies of one conversation in turn. It finds them by the first request's seed."""
 
     find: Callable[[int | None], Sequence[Message]]
-    usage: Usage | None = None
     # So a run asks it at every turn, and never answers for it with the replies of another log.
     keeps_session = replayable = True
 
@@ -35,7 +34,7 @@ class Recorded:
             options.session[self] = iter(self.find(options.seed))
         if (message := next(options.session[self], None)) is None:
             raise ModelError("the log has no more replies")
-        return Reply.of_call(messages, options, message, model=LOGGED, usage=self.usage)
+        return Reply.of_call(messages, options, message, model=LOGGED, usage=Usage(0, 0))
 
 
 def with_logged_arms(plan: Plan, out: Path) -> Plan:
@@ -60,9 +59,7 @@ def _logged(plan: Plan, like: PlannedArm) -> PlannedArm:
         for task in plan.tasks.by_version.values()
         for repeat in range(plan.repeats)
     }
-    model = Recorded(
-        lambda seed: Course(by_seed[seed], **like.protocol.options).replies, Usage(0, 0)
-    )
+    model = Recorded(lambda seed: Course(by_seed[seed], **like.protocol.options).replies)
     # Alike but for the model, which makes it the baseline of the others.
     protocol, settings = like.arm.protocol, like.arm.settings
     arm = Arm(digest(LOGGED, LOGGED, protocol, settings)[:16], LOGGED, protocol, settings=settings)
@@ -72,8 +69,9 @@ def _logged(plan: Plan, like: PlannedArm) -> PlannedArm:
 def _notices(replays: Sequence[PlannedArm], tasks: Sequence[Task]) -> Iterator[str]:
     if keyless := sum(not t.turns and t.scorer is None and t.answer is None for t in tasks):
         yield (
-            f"{keyless:,} conversations have no answer key, so their score is agreement with the "
-            "logged replies, which get 1. To grade both, add: --scorer 'judge:model=[SPEC]'"
+            f"With no answer key, the score of {keyless:,} of the conversations is agreement with "
+            "the logged replies, which get 1. To grade both, add: "
+            "--scorer 'judge:model=[SPEC]'"
         )
     if all(each.arm.context != "none" for each in replays):
         yield "Contrasts are between arms that differ in one thing. For any, add: --context none"

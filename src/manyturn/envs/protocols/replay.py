@@ -40,7 +40,7 @@ def replay(
             sum(each.value for each in grades) / len(course.checks),
             grades[0].extracted
             if len(grades) == len(course.checks) == 1
-            else [each.extracted for each in grades],
+            else [each.extracted for each in grades if each.extracted is not None] or None,
             {name: fmean(g.metrics[name] for g in grades if name in g.metrics) for name in names},
         )
         return with_metrics(score, unlogged_call_rate=results.unlogged_rate)

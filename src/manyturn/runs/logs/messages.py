@@ -75,7 +75,7 @@ def read_message(item: Json) -> list[Message]:
         found = ", ".join(map(excerpt, list(item)[:8]))
         raise InputError(f"It has no `content`, only {found}. Give its text that name.")
     call_id, reasoning, weight = map(fields.take, (_CALL_ID, _REASONING, _WEIGHT))
-    known = {
+    known: dict[str, Json] = {
         "role": role,
         "content": _content(content, role),
         "tool_calls": list(map(_call, calls)),
@@ -161,7 +161,9 @@ def paired(messages: Sequence[Message]) -> tuple[Message, ...]:
     if not taken:
         return tuple(messages)
     fresh = (name for number in count(1) if (name := f"call{number:05}") not in taken)
-    named, waiting, answered = [], list[ToolCall](), None
+    named: list[Message] = []
+    waiting: list[ToolCall] = []
+    answered: ToolCall | None = None
     for message in messages:
         if message.tool_calls:
             waiting = [

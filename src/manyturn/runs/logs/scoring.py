@@ -8,7 +8,7 @@ from msgspec.structs import replace as changed
 
 from manyturn.context.resources import Resources
 from manyturn.core.calls import Options
-from manyturn.core.episodes import Episode, Step
+from manyturn.core.episodes import Episode, Step, Turn
 from manyturn.core.errors import InputError
 from manyturn.core.interfaces import Env, Scorer
 from manyturn.core.messages import Message
@@ -119,6 +119,12 @@ def _names(each: Attempt) -> tuple[str, str]:
     return arm.model, "full" if is_one_message and arm.protocol == LOGGED else arm.protocol
 
 
+def _uncounted(turn: Turn) -> Turn:
+    """A recorded reply costs nothing now, and what it cost then is unknown."""
+    calls = (changed(call, usage=None) if call.purpose == "policy" else call for call in turn.calls)
+    return changed(turn, calls=tuple(calls))
+
+
 def _merged(each: Attempt, played: Episode) -> Episode:
     """The grade, with all that the log knows."""
     logged, score = each.logged, played.score
@@ -128,7 +134,7 @@ def _merged(each: Attempt, played: Episode) -> Episode:
     state = next(
         (s for s in (played.state, logged.state) if s is not None), logged.task.meta or None
     )
-    played = changed(played, score=score, state=state)
+    played = changed(played, score=score, state=state, turns=tuple(map(_uncounted, played.turns)))
     if not (each.as_logged and score and logged.turns):
         return played
     *earlier, last = (changed(turn, reward=0.0) for turn in logged.turns)

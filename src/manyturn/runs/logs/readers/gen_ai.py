@@ -144,7 +144,7 @@ def _flattened(message: dict[str, Json]) -> list[Json]:
         return [result | message | {"content": _decoded(content) if is_parts else content}]
     rest = {key: value for key, value in message.items() if key != "parts"}
     parts = message["parts"] if isinstance(message["parts"], list) else [message["parts"]]
-    results, calls, thoughts, said = [], [], [], []
+    results, calls, thoughts, said = (list[Json]() for _ in range(4))
     for part in parts:
         match part:
             case {"type": "tool_call_response"}:
