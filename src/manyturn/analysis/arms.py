@@ -108,14 +108,14 @@ class ArmResult:
 
     def _metrics(self) -> dict[str, float]:
         values = defaultdict(list)
-        for each in self.scored:
+        for each in self.finished:
             for name, value in each.metrics.items():
                 values[name].append(value)
         if ACTS in values and (pairs := self._pairs_right()):
             values["both_right"] = pairs
         means = {name: fmean(defined) for name, defined in values.items()}
         for name in [name for name in values if name + OUT_OF in values]:
-            having = (each.metrics for each in self.scored if name in each.metrics)
+            having = (each.metrics for each in self.finished if name in each.metrics)
             counts = [each.get(name + OUT_OF, 1.0) for each in having]
             if sum(counts) > 0:
                 means[name] = fmean(values[name], counts)

@@ -72,6 +72,8 @@ class Turn(Struct, frozen=True, omit_defaults=True):
     reward: float = 0.0
     truncated: bool = False
     calls: tuple[Call, ...] = ()
+    void: bool = False
+    """The environment found no action and no answer in the reply."""
 
 
 class Arm(Struct, frozen=True):

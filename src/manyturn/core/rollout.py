@@ -78,7 +78,8 @@ class _Progress:
             raise ValueError(f"the environment gave the reward {step.reward}")
         if self.turns:
             turn = self.turns[-1]
-            self.turns[-1] = replace(turn, reward=float(step.reward), calls=turn.calls + step.calls)
+            calls = turn.calls + step.calls
+            self.turns[-1] = replace(turn, reward=float(step.reward), calls=calls, void=step.void)
             if step.replacement is not None:
                 self.messages[-1] = step.replacement
             elif step.prefill is not None and not step.messages and step.ending is None:

@@ -17,7 +17,6 @@ from manyturn.models.local import CHOICES_FIELD
 from manyturn.scorers.judging import Judge, Rubric
 from manyturn.scorers.judging.grading import THINKING_TOKENS
 from manyturn.scorers.judging.reading import without_thoughts
-from manyturn.scorers.judging.scorer import Session, _session
 
 RATINGS = range(1, 11)
 RATIONALE_TOKENS = 2048
@@ -82,8 +81,8 @@ class SuiteJudge(Judge):
         self, template: str, fields: Mapping[str, str], form: Form, system: str | None = None
     ) -> float:
         """The rating that the makers' own prompt gets. An unreadable one is an error."""
-        record, salt = _session.get() or Session(lambda judge: judge.model, "")
-        model, prompt = record(self.model), _filled(template, fields, form)
+        model, salt = self.recorded()
+        prompt = _filled(template, fields, form)
         lead = (Message("system", system),) if system else ()
         options = Options(temperature=0.0, max_tokens=RATIONALE_TOKENS, purpose="judge")
         if getattr(model, "weighs_choices", False):

@@ -55,7 +55,7 @@ def document_tasks(
     """A task for each passage, shuffled so that a limit takes some of every document."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Name one that holds text, Markdown or HTML.")
-    passages = folder_at(folder.resolve()).refresh().index._passages
+    passages = folder_at(folder.resolve()).refresh().index.passages
     tasks = {}
     for passage in _joined(passages):
         key, text = digest(passage.text)[:12], f"[{passage.title}]\n{passage.text}"

@@ -39,7 +39,7 @@ class Index:
     """Lives in memory, and may be searched from any thread."""
 
     def __init__(self, passages: Iterable[Passage]) -> None:
-        self._passages: list[Passage] = []
+        self.passages: list[Passage] = []
         self._lock = threading.Lock()
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._database.close).atexit = False
@@ -52,11 +52,11 @@ class Index:
             ) from error
         with self._database:
             for passage in passages:
-                row = len(self._passages), _spaced(passage.title), _spaced(passage.text)
+                row = len(self.passages), _spaced(passage.title), _spaced(passage.text)
                 self._database.execute(
                     "INSERT INTO passages (rowid, title, text) VALUES (?, ?, ?)", row
                 )
-                self._passages.append(passage)
+                self.passages.append(passage)
 
     def search(self, query: str, limit: int) -> list[Passage]:
         """The best passages that hold any word of the query, which is never read as syntax."""
@@ -66,7 +66,7 @@ class Index:
         match = " OR ".join(f'"{word}"' for word in list(words)[:MAX_QUERY_WORDS])
         with self._lock:
             rows = self._database.execute(_BEST, (match, limit)).fetchall()
-        return [self._passages[row] for (row,) in rows]
+        return [self.passages[row] for (row,) in rows]
 
 
 def _spaced(text: str) -> str:

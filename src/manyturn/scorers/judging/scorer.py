@@ -95,9 +95,14 @@ class Judge:
         if self.rubric.needs_checklist:
             self.rubric.items_for(task)
 
-    async def score(self, task: Task, messages: Sequence[Message], state: Json) -> Score:
+    def recorded(self) -> tuple[Model, str]:
+        """The model as the present run has it asked, and the salt of its retries."""
         record, salt = _session.get() or Session(lambda judge: judge.model, "")
-        result = await grade(record(self.model), self.rubric, messages, task, salt=salt)
+        return record(self.model), salt
+
+    async def score(self, task: Task, messages: Sequence[Message], state: Json) -> Score:
+        model, salt = self.recorded()
+        result = await grade(model, self.rubric, messages, task, salt=salt)
         if result.score is None:
             raise ModelError(result.problem)
         if self.rubric.kind == "checklist":

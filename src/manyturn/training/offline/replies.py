@@ -48,6 +48,7 @@ def targets(
                 "that failed a check": own and turn in failed,
                 "cut off": not (target.finished or settings.cut_off),
                 "empty": masks_faults and _is_void(target),
+                "void": masks_faults and own and played.void,
             }
             if reason := next(filter(faults.get, faults), None):
                 masked[reason] += 1
