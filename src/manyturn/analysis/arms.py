@@ -60,7 +60,8 @@ class ArmResult:
         repeats = min(map(len, scores), default=0)
         ks = [k for k in range(1, repeats + 1) if k <= _EVERY_K_UP_TO or k in (repeats, k & -k)]
         latencies = [seconds for each in self.finished for seconds in each.latencies_s]
-        p50, p95 = np.quantile(latencies, [0.5, 0.95]).tolist() if latencies else (None, None)
+        timed = any(latencies)  # Most logs give no times.
+        p50, p95 = np.quantile(latencies, [0.5, 0.95]).tolist() if timed else (None, None)
         truncated = sum(each.truncated_replies for each in self.finished)
         interval = self.estimate.interval if self.estimate else None
         return {

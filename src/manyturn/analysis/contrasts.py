@@ -8,6 +8,7 @@ from manyturn import stats
 from manyturn.analysis.arms import ArmResult, clusters_of
 from manyturn.core.episodes import Arm
 from manyturn.core.messages import Json
+from manyturn.runs.logs.conversation import LOGGED
 from manyturn.runs.reader import TaskRef
 
 ALPHA = 0.05
@@ -74,6 +75,11 @@ def baseline_pairs(arms: Sequence[Arm]) -> Iterator[tuple[int, int]]:
             baseline = next((i for i in peers if is_baseline(arms[i])), peers[0])
             if baseline != index:
                 yield baseline, index
+    # A replay is also set against what was logged, whatever its strategy.
+    for logged in (index for index, arm in enumerate(arms) if arm.model == LOGGED):
+        for index, arm in enumerate(arms):
+            if differences(arm, arms[logged]) == {"model", "context"}:
+                yield logged, index
 
 
 def differences(one: Arm, other: Arm) -> set[str]:

@@ -47,7 +47,7 @@ def with_logged_arms(plan: Plan, out: Path) -> Plan:
         return plan
     if any(each.model.name == LOGGED for each in plan.arms):
         raise InputError(f"{LOGGED!r} names the logged replies. Give your model another name.")
-    for notice in _notices(replays, tasks):
+    for notice in _notices(tasks):
         log.warning(notice)
     by_protocol = {each.protocol.spec: each for each in replays}
     return replace(plan, arms=[*(_logged(plan, like) for like in by_protocol.values()), *plan.arms])
@@ -66,12 +66,10 @@ def _logged(plan: Plan, like: PlannedArm) -> PlannedArm:
     return replace(like, arm=arm, model=NamedModel(LOGGED, model, LOGGED))
 
 
-def _notices(replays: Sequence[PlannedArm], tasks: Sequence[Task]) -> Iterator[str]:
+def _notices(tasks: Sequence[Task]) -> Iterator[str]:
     if keyless := sum(not t.turns and t.scorer is None and t.answer is None for t in tasks):
         yield (
             f"With no answer key, the score of {keyless:,} of the conversations is agreement with "
             "the logged replies, which get 1. To grade both, add: "
             "--scorer 'judge:model=[SPEC]'"
         )
-    if all(each.arm.context != "none" for each in replays):
-        yield "Contrasts are between arms that differ in one thing. For any, add: --context none"
