@@ -135,11 +135,12 @@ async def atrain(
     """
     from manyturn.training.recipe_file import load_recipe
     from manyturn.training.watching.heldout import RESULT
+    from manyturn.training.watching.likelihood import held_out_sentence
 
     checked = load_recipe(recipe, settings, trust=trust)
     run = await run_recipe(checked, Path(out), trust=trust, sandbox=sandbox, progress=progress)
     if run and progress:
-        print(printable(analyse(run).headline), file=sys.stderr)
+        print(printable(held_out_sentence(run) or analyse(run).headline), file=sys.stderr)
     return Run(run or Path(out, RESULT))
 
 

@@ -90,6 +90,14 @@ def test_the_failed_checks_of_a_script_are_masked(run):
     assert data.reader.masked == {"that failed a check": 1}
 
 
+def test_a_reply_that_the_game_calls_void_is_masked(run):
+    moves = FakeModel("Let me think.", *"123456")
+    data = dataset_of("sft", run(moves, "guess-number:n=1,level=easy", ()))
+    (replies,) = learnt(data)
+    assert replies[0] == "1<|end|>"
+    assert sum(data.reader.masked.values()) == 1
+
+
 def test_a_minimum_score_keeps_or_labels_episodes(run):
     path = run(
         [

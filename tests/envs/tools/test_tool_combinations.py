@@ -30,7 +30,6 @@ OPTIONS = {
     "memory-tree": "top=1",
     "lessons": "path=[{lessons}]",
     "route": "cheap=other",
-    "guard": "classifier=py:builtins:callable",
     "guard": f"classifier=[py:{__name__}:harmless]",
 }
 NAMES = [*protocols.PROTOCOLS, *users.PROTOCOLS, "interrupt"]

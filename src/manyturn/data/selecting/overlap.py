@@ -116,7 +116,7 @@ class HeldOut:
             (shares >= CONTAINED_SHARE) & (np.bincount(owners) >= _MIN_SHINGLES)
         )
         for number in likely[np.argsort(-shares[likely], kind="stable")][:_MAX_COMPARED]:
-            name, facts = self._entries[number]
+            name, facts = self._entries[int(number)]
             if np.isin(facts, words).sum() >= _FACT_SHARE * len(facts):
                 return name
         return None

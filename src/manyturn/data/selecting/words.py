@@ -61,4 +61,5 @@ def shingles_of(words: Hashes) -> Shingles:
     wide = words.astype(np.uint64)
     if 0 < len(wide) < SHINGLE_WORDS:
         wide = np.pad(wide, (0, SHINGLE_WORDS - len(wide)))
-    return wide[:-2] * _MIXERS[0] ^ wide[1:-1] * _MIXERS[1] ^ wide[2:] * _MIXERS[2]
+    mixed: Shingles = wide[:-2] * _MIXERS[0] ^ wide[1:-1] * _MIXERS[1] ^ wide[2:] * _MIXERS[2]
+    return mixed

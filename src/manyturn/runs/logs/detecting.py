@@ -85,7 +85,7 @@ def records(item: Item) -> Iterator[Item]:
         yield item
     elif (inner := _wrapped(value) if isinstance(value, dict) else None) is not None:
         for index, each in enumerate(inner, 1):
-            yield _as_record(item._replace(value=each, index=index))
+            yield _as_record(item._replace(value=each, position=index))
     else:
         yield _as_record(item)
 

@@ -41,7 +41,7 @@ def json_items(file: TextIO) -> Iterator[Item]:
         else:
             index += 1
             alone = window.indent is not None or not array
-            item = Item(None, line, array, index=0 if alone else index)
+            item = Item(None, line, array, position=0 if alone else index)
             try:
                 item = item._replace(value=window.value())
             except _UnreadableError as error:

@@ -26,7 +26,7 @@ def parquet_items(file: IO[bytes]) -> Iterator[Item]:
         batches = table.iter_batches(_BATCH_ROWS, use_threads=False)
         rows = (row for batch in batches for row in batch.to_pylist())
         for index, row in enumerate(rows, 1):
-            yield Item({name: _plain(cell) for name, cell in row.items()}, 0, index=index)
+            yield Item({name: _plain(cell) for name, cell in row.items()}, 0, position=index)
     except (pyarrow.ArrowException, ValueError) as error:
         raise FormatError(f"This Parquet file is damaged ({error}). Fetch it again.") from error
 

@@ -36,15 +36,15 @@ class Item(NamedTuple):
     """From 1; 0 where there are no lines."""
     array: int = 0
     """Counts the top-level JSON arrays, from 1; 0 for a value outside them."""
-    index: int = 0
-    """Its position, from 1, where the line does not tell it from others."""
+    position: int = 0
+    """From 1, where the line does not tell it from others."""
     fault: str = ""
     cells: bool = False
     """Whether it is a row of CSV, whose values are all text."""
 
     def place(self, name: str) -> str:
         line = f", line {self.line}" if self.line else ""
-        return f"{name}{line}, record {self.index}" if self.index else name + line
+        return f"{name}{line}, record {self.position}" if self.position else name + line
 
 
 @dataclass(frozen=True, slots=True)

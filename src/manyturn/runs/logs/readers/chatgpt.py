@@ -83,4 +83,4 @@ def _part(part: Json) -> dict[str, Json]:
         return {"type": "text", "text": part}
     if isinstance(part.get("text"), str):
         return {"type": "text", "text": part["text"]}
-    return {"type": part.get("content_type", "file")} | part
+    return {"type": part.get("content_type", "file"), **part}
