@@ -133,9 +133,9 @@ async def atrain(
     dotted key. Calling it again resumes. Under a launcher every process gets the same run, which
     is whole once the first process has returned.
     """
+    from manyturn.analysis.held_out import held_out_sentence
+    from manyturn.runs.training_folder import RESULT
     from manyturn.training.recipe_file import load_recipe
-    from manyturn.training.watching.heldout import RESULT
-    from manyturn.training.watching.likelihood import held_out_sentence
 
     checked = load_recipe(recipe, settings, trust=trust)
     run = await run_recipe(checked, Path(out), trust=trust, sandbox=sandbox, progress=progress)

@@ -59,9 +59,9 @@ def train(
 
 
 def _report(run: Path, out: Path, recipe: "Recipe", *, as_json: bool) -> Exit:
+    from manyturn.analysis.held_out import held_out_sentence
     from manyturn.analysis.render import to_terminal
     from manyturn.analysis.report import analyse
-    from manyturn.training.watching.likelihood import held_out_sentence
 
     findings, on_examples = analyse(run), held_out_sentence(run)
     export = shlex.join(["manyturn", "export", str(out / run.name)])

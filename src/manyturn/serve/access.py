@@ -9,11 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from manyturn.core.errors import InputError
+from manyturn.core.hosts import local_hosts
 from manyturn.serve.errors import RefusalError
 
 KEY_VARIABLE = "MANYTURN_API_KEY"
-
-_THIS_MACHINE = r"([\w.-]+\.)?localhost\.?|127(\.\d+){3}|\[::1\]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +44,7 @@ def access_for(host: str, *, allow_no_key: bool) -> Access:
     """The rules for a proxy that listens on `host`."""
     key = _bytes(os.environ.get(KEY_VARIABLE, ""))
     if _is_loopback(host):
-        names = rf"({_THIS_MACHINE}|{re.escape(host)})(:\d+)?"
-        return Access(key, re.compile(names, re.IGNORECASE))
+        return Access(key, local_hosts(host))
     if not key and not allow_no_key:
         raise InputError(
             f"Anyone who can reach {host} could use the model at your cost. Set {KEY_VARIABLE} "

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from manyturn.runs.training_folder import RESULT
 from manyturn.training.courses import Course, Play, Study
 from manyturn.training.learning.loss import Loss
 from manyturn.training.model.folder import Folder, open_folder
@@ -24,7 +25,7 @@ from manyturn.training.samples import Figures
 from manyturn.training.scaling.team import Team
 from manyturn.training.supply import Supply, check_server
 from manyturn.training.watching.display import Display, say
-from manyturn.training.watching.heldout import RESULT, HeldOutRuns
+from manyturn.training.watching.heldout import HeldOutRuns
 from manyturn.training.watching.likelihood import HeldOutExamples
 from manyturn.training.watching.metrics import Metrics
 from manyturn.training.watching.trackers import check_trackers

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from manyturn.core.errors import InputError, ManyturnError, describe
 from manyturn.runs.database import explained, sole_writer
+from manyturn.runs.training_folder import RECORD, ROLLOUTS
 from manyturn.training.model.checkpoints import Checkpoints
 from manyturn.training.model.durable import PARTIAL, sync, writing_to
 from manyturn.training.model.record import Record, read_record
@@ -28,7 +29,7 @@ log = logging.getLogger("manyturn")
 
 T = TypeVar("T")
 
-RECORD, ROLLOUTS, CHECKPOINTS = "training.json", "rollouts.db", "checkpoints"
+CHECKPOINTS = "checkpoints"
 
 _CONFIGS = ("config.json", "adapter_config.json")  # No library loads a folder without one.
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "model-?????-of-?????.safetensors")

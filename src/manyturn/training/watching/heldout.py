@@ -19,6 +19,7 @@ from manyturn.runs.progress import Progress
 from manyturn.runs.reader import read_arms
 from manyturn.runs.runner import run_plan
 from manyturn.runs.store import open_store
+from manyturn.runs.training_folder import ALONG_THE_WAY, RESULT
 from manyturn.training.model.start import model_part
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Figures
@@ -28,9 +29,6 @@ if TYPE_CHECKING:
     from manyturn.training.playing.cast import Cast
 
 log = logging.getLogger("manyturn")
-
-RESULT = "held-out.db"
-ALONG_THE_WAY = "held-out-steps.db"
 
 
 class HeldOutRuns:

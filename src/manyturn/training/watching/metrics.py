@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from manyturn.core.errors import FatalError, describe
+from manyturn.runs.training_folder import METRICS
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Figures
 from manyturn.training.watching.alarms import alarms
@@ -36,7 +37,7 @@ class Metrics:
     ) -> None:
         self._rewarded = rewarded
         self._recipe, self._history, self._leads = recipe, list(history), team.leads
-        self._path = folder.path / "metrics.jsonl"
+        self._path = folder.path / METRICS
         self._trackers: list[Tracker] = []
         self._stack = contextlib.ExitStack()
 
