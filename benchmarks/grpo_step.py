@@ -14,15 +14,13 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from _shared import cpu_name, timed
-from packing import trl_python
 
 OURS = "manyturn"
 
 
 def run_once(trainer, model):
-    python = sys.executable if trainer == OURS else trl_python()
     with TemporaryDirectory() as folder:
-        return timed(trainer, python, "_grpo_step.py", trainer, model, folder)
+        return timed(trainer, sys.executable, "_grpo_step.py", trainer, model, folder)
 
 
 def main():

@@ -11,16 +11,13 @@ import argparse
 import json
 import os
 import re
-import subprocess
 import sys
-import sysconfig
-from functools import cache
 from statistics import median
 
 from _packing_work import CASES
-from _shared import cpu_name, peer_python, timed
+from _shared import cpu_name, timed
 
-OURS, TRL = "manyturn", "trl==1.20.0"
+OURS = "manyturn"
 # After a colon: our token budget, or the rows of a micro-batch.
 METHODS = {
     "400": ("turns:1", "episodes:1", "episodes:2", "trl:1", "trl:2"),
@@ -29,20 +26,8 @@ METHODS = {
 }
 
 
-@cache
-def trl_python():
-    """An environment for TRL that takes torch and transformers from this one."""
-    python = peer_python("trl", "--no-deps", TRL)
-    (packages,) = python.parents[1].glob("lib/*/site-packages")
-    (packages / "ours.pth").write_text(sysconfig.get_path("purelib"), "utf-8")
-    install = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", TRL]
-    subprocess.run(install, check=True, stdout=sys.stderr)
-    return python
-
-
 def run_once(method, model, case):
-    python = trl_python() if method.startswith("trl") else sys.executable
-    return timed(f"{case}, {method}", python, "_packing_methods.py", method, model, case)
+    return timed(f"{case}, {method}", sys.executable, "_packing_methods.py", method, model, case)
 
 
 def measure(model, case, methods, runs):
