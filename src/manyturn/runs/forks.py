@@ -9,6 +9,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from manyturn.core.calls import Options, Reply
@@ -33,14 +34,48 @@ def forked_at(branch: str) -> int | None:
     return int(branch.rpartition("t")[2].partition(".")[0]) - 1 if branch else None
 
 
+class Change(Struct, frozen=True, omit_defaults=True):
+    """What a fork does otherwise from its first fresh turn on. The transcript shows none of it."""
+
+    temperature: float | None = None
+    max_tokens: int | None = None
+    reminder: str = ""
+    """Goes before the last thing that the user had said."""
+    stand_in: str = ""
+    """Takes the place of each shared reply that calls no tool."""
+    recited: bool = False
+    """The shared replies are the parent's own and no model is asked, as when it is a log."""
+
+    def applied(self, messages: Sequence[Message], shared: int) -> Sequence[Message]:
+        """A request, of which so many messages were there when the fork began."""
+        changed = list(messages)
+        said = [at for at, message in enumerate(changed[:shared]) if message.role == "user"]
+        if self.reminder and said:
+            changed[said[-1]] = _opened_with(self.reminder, changed[said[-1]])
+        for at, message in enumerate(changed[:shared] if self.stand_in else ()):
+            if message.role == "assistant" and not message.tool_calls:
+                changed[at] = Message("assistant", self.stand_in)
+        return tuple(changed)
+
+
+UNCHANGED = Change()
+
+
+def _opened_with(text: str, message: Message) -> Message:
+    if isinstance(message.content, tuple):
+        return replace(message, content=({"type": "text", "text": text}, *message.content))
+    return replace(message, content=f"{text}\n\n{message.text}")
+
+
 class Fork:
     """One fork under way. It gives each call its seed, and checks the replay against the parent."""
 
-    def __init__(self, parent: Episode, branch: str) -> None:
+    def __init__(self, parent: Episode, branch: str, change: Change = UNCHANGED) -> None:
         links = branch.split("/")
         names = ["/".join(links[: count + 1]) for count in range(len(links))]
         self._starts = [(forked_at(name) or 0, name) for name in names]
         self._parent, self._shared = parent, self._starts[-1][0]
+        self._change, self._shared_messages = change, 0
         self._turn = -1
         """The turn under way, which includes the user's answer to its reply."""
 
@@ -60,10 +95,23 @@ class Fork:
             return episode
         return replace(episode, ending=Ending("error", _diverged(shared)), score=None)
 
-    def begin_turn(self, messages: Sequence[Message]) -> None:
+    async def take_turn(self, model: Model, messages: Sequence[Message], options: Options) -> Reply:
         self._turn += 1
-        if self._turn > self._shared:
-            return
+        options, change = self.reseeded(options), self._change
+        if self._turn <= self._shared:
+            self._check(messages)
+            self._shared_messages = len(messages)
+        if self._turn < self._shared:
+            if change.recited:
+                return Reply(self._parent.messages[self._parent.turns[self._turn].position])
+            return await model.reply(messages, options)
+        if change.temperature is not None:
+            options = replace(options, temperature=change.temperature)
+        if change.max_tokens is not None:
+            options = replace(options, max_tokens=change.max_tokens)
+        return await model.reply(change.applied(messages, self._shared_messages), options)
+
+    def _check(self, messages: Sequence[Message]) -> None:
         before = self._parent.messages[: self._parent.turns[self._turn].position]
         # All that may come between a request and its reply is an app's own trace.
         trace = before[len(messages) :]
@@ -85,7 +133,7 @@ class _Reseeded:
 
     async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
         if self.takes_turns:
-            self.fork.begin_turn(messages)
+            return await self.fork.take_turn(self.model, messages, options)
         return await self.model.reply(messages, self.fork.reseeded(options))
 
 

@@ -19,7 +19,7 @@ from manyturn.core.rollout import rollout
 from manyturn.core.tasks import Task
 from manyturn.envs.making import make_env
 from manyturn.runs.budget import Budget
-from manyturn.runs.forks import Fork, branch_name, check_env, check_sessions
+from manyturn.runs.forks import UNCHANGED, Change, Fork, branch_name, check_env, check_sessions
 from manyturn.runs.journal import StoreJournal
 from manyturn.runs.judging import Hearing, Judges
 from manyturn.runs.plan import Plan, PlannedArm
@@ -39,6 +39,7 @@ class Job(NamedTuple):
     env_seed: int
     parent: Episode | None = None
     branch: str = ""
+    change: Change = UNCHANGED
 
     @classmethod
     def planned(cls, plan: Plan, task: Task, arm: PlannedArm, repeat: int) -> Self:
@@ -46,11 +47,12 @@ class Job(NamedTuple):
         seed = derive_seed(plan.options.seed, task.id, repeat, "")
         return cls(task, arm, repeat, seed, seed)
 
-    def fork(self, parent: Episode, turn: int, number: int) -> Self:
+    def fork(self, parent: Episode, turn: int, number: int, change: Change = UNCHANGED) -> Self:
         """Fork this job's episode, or one of its forks, at the turn with this index."""
         if not 0 <= turn < len(parent.turns):
             raise IndexError(f"an episode of {len(parent.turns)} turns has no turn at {turn}")
-        return self._replace(parent=parent, branch=branch_name(parent.branch, turn, number))
+        branch = branch_name(parent.branch, turn, number)
+        return self._replace(parent=parent, branch=branch, change=change)
 
 
 class _Sides(NamedTuple):
@@ -80,7 +82,7 @@ class Player:
         """
         plan, scorer = self._plan, TracedScorer(self._plan.tasks.scorer)
         model, user = self._sides_of(job)
-        if fork := Fork(job.parent, job.branch) if job.parent else None:
+        if fork := Fork(job.parent, job.branch, job.change) if job.parent else None:
             model, user = fork.assistant(model), fork.user(user) if user else None
         try:
             env = make_env(
