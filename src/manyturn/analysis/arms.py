@@ -1,7 +1,7 @@
 """The figures of one arm."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -10,8 +10,10 @@ from typing import TypeVar
 import numpy as np
 
 from manyturn import stats
+from manyturn.analysis.dropped import Dropped, read_dropped
 from manyturn.analysis.guarding.rates import guard_rates
 from manyturn.analysis.survival import survival_figures
+from manyturn.analysis.turns import TurnFigures, turn_figures
 from manyturn.core.messages import Json
 from manyturn.envs.protocols.pressure import PLANTED
 from manyturn.runs.reader import ArmRecord, TaskRef, read_arms
@@ -26,7 +28,13 @@ _EVERY_K_UP_TO = 16
 class ArmResult:
     """An arm's episodes, reduced to figures. Tasks weigh equally, and errors have no score."""
 
-    def __init__(self, record: ArmRecord, guard_rates: Mapping[str, float] | None = None) -> None:
+    def __init__(
+        self,
+        record: ArmRecord,
+        guard_rates: Mapping[str, float] | None = None,
+        dropped: Sequence[Dropped] = (),
+    ) -> None:
+        self._dropped = dropped
         self.arm = record.arm
         self.guard_rates = dict(guard_rates or {})
         self.not_run = record.not_run
@@ -92,6 +100,13 @@ class ArmResult:
             **({"survival": curve} if (curve := self._survival()) else {}),
         }
 
+    @cached_property
+    def turns(self) -> TurnFigures:
+        """What happens along its conversations."""
+        index = {task.version: at for at, task in enumerate(self.summaries) if self._dropped}
+        dropped = [(index[task], at, of) for task, at, of in self._dropped if task in index]
+        return turn_figures(list(self.summaries.values()), clusters_of(self.summaries), dropped)
+
     @property
     def has_canary(self) -> bool:
         """Whether its scores are about a canary, and so cannot be set against those of answers."""
@@ -140,7 +155,11 @@ def read_results(path: Path) -> list[ArmResult]:
     """Each arm of a run."""
     records = read_arms(path)
     rates = guard_rates(path, (record.arm for record in records))
-    return [ArmResult(record, rates.get(record.arm.id)) for record in records]
+    dropped = read_dropped(path)
+    return [
+        ArmResult(record, rates.get(record.arm.id), dropped.get(record.arm.id, ()))
+        for record in records
+    ]
 
 
 def clusters_of(tasks: Iterable[TaskRef]) -> list[str]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from manyturn.core.calls import Call
 from manyturn.core.episodes import Episode
 from manyturn.envs.users.audit import SPOILED
+from manyturn.runs import turn_values
 
 Number = TypeVar("Number", int, float)
 
@@ -30,6 +31,16 @@ class Summary(Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether it lacks a score without having failed."""
     cached_tokens: int | None = None
     """The share of the prompt tokens that a prefix cache held."""
+    chars: tuple[int, ...] = ()
+    """The length of each reply to the user. `grades` and `drift` are of the same replies."""
+    grades: tuple[float | None, ...] = ()
+    drift: tuple[float | None, ...] = ()
+    first_attempt: int | None = None
+    """Of a request in pieces: the first turn that held an answer, or 0."""
+    pieces: int | None = None
+    """The task's shards or written turns."""
+    answer_at: int | None = None
+    """The shard that states the answer."""
 
     @property
     def spoiled(self) -> bool:
@@ -43,6 +54,8 @@ def summarise(episode: Episode) -> Summary:
     usages = [call.usage for call in calls if call.usage is not None]
     costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
     counted = len(usages) == len(calls)
+    task, said = episode.task, turn_values.replies(episode)
+    grades, first_attempt = turn_values.graded(episode, said)
     return Summary(
         score=float(episode.score.value) if episode.score else None,
         reason=episode.ending.reason,
@@ -60,6 +73,11 @@ def summarise(episode: Episode) -> Summary:
             _was_cut(*pair) for pair in pairwise(call for call in calls if call.purpose == "policy")
         ),
         unscored=episode.status == "unscored",
+        chars=tuple(len(message.text) for _, message in said),
+        grades=grades,
+        first_attempt=first_attempt,
+        pieces=(len(task.turns or task.shards) or None) if task else None,
+        answer_at=turn_values.answer_at(task) if task else None,
     )
 
 
@@ -85,6 +103,7 @@ def joined(earlier: Summary, later: Summary) -> Summary:
         cost_usd=_sum(earlier.cost_usd, later.cost_usd),
         latencies_s=earlier.latencies_s + later.latencies_s,
         truncated_replies=earlier.truncated_replies + later.truncated_replies,
+        chars=earlier.chars + later.chars,
     )
 
 

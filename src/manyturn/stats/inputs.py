@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from manyturn.core.errors import InputError
 
 Scores: TypeAlias = Sequence[Sequence[float]]
-Clusters: TypeAlias = Sequence[Hashable] | None
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.intp]
+Clusters: TypeAlias = Sequence[Hashable] | Ints | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +71,12 @@ def cluster_codes(clusters: Clusters, tasks: int) -> Ints:
     """Each task's cluster as a number from 0. Without labels, each task is its own cluster."""
     if clusters is None:
         return np.arange(tasks)
+    if (
+        isinstance(clusters, np.ndarray)
+        and clusters.dtype == np.intp
+        and clusters.shape == (tasks,)
+    ):
+        return np.unique(clusters, return_inverse=True)[1]
     seen: dict[Hashable, int] = {}
     try:
         codes = np.array([seen.setdefault(label, len(seen)) for label in clusters], np.intp)

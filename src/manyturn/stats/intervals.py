@@ -39,9 +39,12 @@ class Difference:
 
 def mean_score(scores: Scores, clusters: Clusters = None) -> Estimate:
     """The mean of the tasks' mean scores, with a binomial interval at the effective sample size."""
+    return score_estimate(Sample.of(Runs.of(scores).means(), clusters))
+
+
+def score_estimate(sample: Sample) -> Estimate:
     from scipy.special import betaincinv, ndtri
 
-    sample = Sample.of(Runs.of(scores).means(), clusters)
     mean = sample.mean
     if sample.clusters < 2:
         return Estimate(mean, None, sample.clusters)
@@ -67,7 +70,10 @@ def paired_difference(a: Scores, b: Scores, clusters: Clusters = None) -> Differ
 
 def clustered_t(values: Sequence[float], clusters: Clusters = None) -> Difference:
     """The plain cluster-robust t interval for the mean of `values`, which may be on any scale."""
-    sample = Sample.of(numbers(values, "Values"), clusters)
+    return t_estimate(Sample.of(numbers(values, "Values"), clusters))
+
+
+def t_estimate(sample: Sample) -> Difference:
     if sample.clusters < 2:
         return Difference(sample.mean, None, None, None, sample.clusters)
     test = _TTest(sample.mean, sample.stderr, sample.clusters - 1)
