@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from operator import or_
 
+from manyturn.context.acts import Act, act_of, content_words
 from manyturn.context.chat import Chat, Exchange, History, flat, joined
 from manyturn.context.reading import words_of
-from manyturn.context.speech import Speech, content_words, speech
 from manyturn.context.strategy import rewriting
 from manyturn.core.interfaces import Model
 
@@ -28,7 +28,7 @@ def focus(inner: Model) -> Model:
     def rewrite(chat: Chat) -> History | None:
         if len(chat.past) < _LEAST_EXCHANGES:
             return None
-        now = speech(words_of(chat.request))
+        now = act_of(words_of(chat.request))
         if not (briefing := _briefing(chat, now)) or now.points_far:
             return None
         if _ONE_BY_ONE.search(words_of([*chat.system, chat.earlier[0]])):
@@ -43,13 +43,13 @@ def focus(inner: Model) -> Model:
     return rewriting(inner, rewrite)
 
 
-def _briefing(chat: Chat, now: Speech) -> Sequence[Exchange]:
+def _briefing(chat: Chat, now: Act) -> Sequence[Exchange]:
     """The latest exchanges, if they are statements before a request or after a question."""
-    said: list[Speech] = []
+    said: list[Act] = []
     for exchange in reversed(chat.past[-MAX_EXCHANGES:]):
         if not _is_plain(exchange, chat):
             break
-        said.insert(0, speech(words_of(exchange.asked)))
+        said.insert(0, act_of(words_of(exchange.asked)))
         if said[0].asks:
             break
     if now.asks:
@@ -64,7 +64,7 @@ def _briefing(chat: Chat, now: Speech) -> Sequence[Exchange]:
     return chat.past[-len(said) :] if on_topic or about_the_user else ()
 
 
-def _in_english(said: Sequence[Speech]) -> bool:
+def _in_english(said: Sequence[Act]) -> bool:
     so_far = accumulate((each.english for each in said), or_)
     return any(len(words) >= _LEAST_ENGLISH_WORDS for words in so_far)
 
@@ -76,9 +76,9 @@ def _is_plain(exchange: Exchange, chat: Chat) -> bool:
     return len({message.extra.get("name") for message in exchange.asked + chat.request}) == 1
 
 
-def _taken_up(briefing: Sequence[Exchange], now: Speech) -> Iterator[Exchange]:
+def _taken_up(briefing: Sequence[Exchange], now: Act) -> Iterator[Exchange]:
     """The exchanges whose reply may matter. In doubt it stays, as it would have anyway."""
-    said = [speech(words_of(exchange.asked)) for exchange in briefing]
+    said = [act_of(words_of(exchange.asked)) for exchange in briefing]
     known = frozenset[str]()
     for exchange, this, following in zip(briefing, said, [*said[1:], now], strict=True):
         known |= this.words

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from manyturn.context.acts import SENTENCE_END
 from manyturn.context.chat import Chat, History, flat, note
 from manyturn.context.reading import words_of
 from manyturn.context.search import terms
-from manyturn.context.speech import SENTENCE_END
 from manyturn.context.strategy import Positive, rewriting
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message

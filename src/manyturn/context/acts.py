@@ -109,7 +109,7 @@ _EMPTY_WORDS = frozenset(
 )
 
 
-class Speech:
+class Act:
     """A message may do several of these, or as a fragment ("In French.") none.
 
     Of most messages it matters only whether they tell or ask, so the rest is read on demand.
@@ -176,10 +176,10 @@ class Speech:
         return content_words(" ".join(_NAMED.findall(f" {self._text}")))
 
 
-_remembered = lru_cache(maxsize=4096)(Speech)
+_remembered = lru_cache(maxsize=4096)(Act)
 
 
-def speech(text: str) -> Speech:
+def act_of(text: str) -> Act:
     """Reads both ends of a long message, as that is where people put their own words."""
     half = _READ_CHARS // 2
     return _remembered(text if len(text) <= _READ_CHARS else f"{text[:half]}\n{text[-half:]}")
