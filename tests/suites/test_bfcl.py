@@ -323,7 +323,8 @@ def test_a_selection_saved_on_windows_finds_its_answers(folder, copy):
 
 
 def test_without_a_path_it_downloads_once_at_the_pinned_commit(folder, tmp_path, monkeypatch):
-    prefix = "/ShishirPatil/gorilla/6ea57973c7a6/berkeley-function-call-leaderboard/bfcl_eval/data/"
+    commit = "6ea57973c7a6097fd7c5915698c54c17c5b1b6c8"
+    prefix = f"/ShishirPatil/gorilla/{commit}/berkeley-function-call-leaderboard/bfcl_eval/data/"
     with official_source(monkeypatch, tmp_path, prefix, folder) as asked:
         assert (
             bfcl(kind="miss_func") == bfcl(kind="miss_func") == list(read(folder).values())[40:60]

@@ -66,8 +66,8 @@ def test_ids_without_a_language_and_null_arguments_are_read(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"kwargs": []}, "line 2: not an IFEval record .*one object"),
-        ({"prompt": None}, "line 2: not an IFEval record"),
+        ({"kwargs": []}, "line 2: This is not a record of IFEval .*one object"),
+        ({"prompt": None}, "line 2: This is not a record of IFEval"),
         ({"instruction_id_list": ["fr:punctuation:no_comma"]}, "line 2: .*no kind of instruction"),
     ],
 )

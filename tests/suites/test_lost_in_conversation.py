@@ -55,6 +55,30 @@ async def test_canonical_code_passes_under_another_name(shared_data):
     assert not (await grade(scorer, task, "def mine(x):\n    return x")).passed
 
 
+@pytest.mark.usefixtures("bubblewrap")
+@pytest.mark.parametrize(
+    ("reply", "value"),
+    [
+        ("```python\ndef f(x: List[int]):\n    return reduce(gcd, x) * math.floor(1.5)\n```", 1),
+        ("def gcd(a, b):\n    return 0\ndef f(x):\n    return pow(2, 1, 3) + gcd(*x)", 1),
+        ("def f(x):\n    return unknown(x)", 0),
+    ],
+    ids=["unimported", "own-and-built-in", "undefined"],
+)
+async def test_code_has_the_imports_that_the_original_gives_it(tmp_path, reply, value):
+    row = {
+        "task": "code",
+        "task_id": "a",
+        "prompt": "def common(x): ...",
+        "public_test_cases": json.dumps([{"input": "[4, 6]", "output": "2"}]),
+        "metadata": {"func_name": "common"},
+        "shards": [{"shard_id": 1, "shard": "Find the divisor"}],
+    }
+    path = write_rows(tmp_path / "x.jsonl", [row])
+    found = load_tasks(f"lost-in-conversation:path={path},kind=code")
+    assert (await grade(found.scorer, *found.by_version.values(), reply)).value == value
+
+
 async def test_actions_agree_with_the_recorded_verdicts(shared_data):
     tasks, scorer = published(shared_data, "actions")
     assert (len(tasks), sum(len(task.answer) for task in tasks.values())) == (11, 33)

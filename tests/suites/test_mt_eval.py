@@ -94,7 +94,7 @@ async def test_the_judge_gets_counts_and_the_constraints_in_force(tmp_path, monk
         asked[-1][6]
         == "User: First.\nAssistant: Gold 1\nUser: Second.\nAssistant: I see. It is so."
     )
-    names = {"rating", "rating_turn_1", "rating_turn_2", "rating_turn_3"}
+    names = {"rating", "rating_turn_1", "rating_turn_2", "rating_turn_3", "rating_after_1"}
     assert episodes[0].score.metrics == dict.fromkeys(names, 8) | {"all_checks_passed": 0}
 
 
@@ -144,3 +144,17 @@ async def test_a_file_of_standing_instructions_is_checked_before_it_is_played(tm
             tasks_of(
                 f"mt-eval:path={write_rows(tmp_path / 'x.jsonl', [row | {'inst_name': name}])}"
             )
+
+
+async def test_an_ablation_may_repeat_an_id_and_is_rated_by_its_length(tmp_path):
+    """The makers number the dialogues of each length from 1, and 27_98 comes out twice."""
+    opening = {"user": "Labels:\nArt\nSport", "sys": "ok.", "id": 0, "do_inference": False}
+    example = {"user": "A goal", "sys": "Sport", "id": 1, "do_inference": False}
+    rows = [
+        {"id": "27_98", "conv": [opening, *[example] * shown, {"user": "?", "sys": label, "id": 2}]}
+        for shown, label in ((4, "Art"), (9, "Sport"))
+    ]
+    spec = f"mt-eval:path={write_rows(tmp_path / 'x.jsonl', rows)}"
+    assert [task.id for task in tasks_of(spec)] == ["27_98", "27_98#2"]
+    metrics = (await arm_of(spec, FakeModel("Art"), tmp_path))["metrics"]
+    assert (metrics["rating_after_5"], metrics["rating_after_10"]) == (10, 0)

@@ -136,6 +136,8 @@ def test_each_suite_reads_what_it_downloads(origin, shared_data, caplog, suite, 
     origin.answer = answer
     assert len(SUITES[suite]()) == count
     assert "is not beside" not in caplog.text
+    # A short hash stops working once another commit of any fork begins alike.
+    assert all(len(path.split("/")[3]) == 40 for path in origin.asked)
 
 
 def test_a_given_path_is_never_replaced_by_a_download(origin, tmp_path):
@@ -159,6 +161,7 @@ def test_a_file_is_found_from_any_folder_above_it(tmp_path):
         "lost-in-conversation",
         "gsm8k",
         "humaneval",
+        "ifeval",
         "mt-bench",
         "mt-eval",
         "structflowbench",

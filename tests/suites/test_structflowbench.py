@@ -62,3 +62,14 @@ async def test_gold_history_is_one_message_or_a_chat(tmp_path, monkeypatch, capl
         assert [[message.text for message in each] for each, _ in model.requests] == [texts]
         assert episode.score.metrics["wcsr_mix"] == 1
     assert "skipping 1 with no constraint" in caplog.text
+
+
+async def test_a_type_that_the_makers_do_not_weigh_is_left_out_of_wcsr(tmp_path, monkeypatch):
+    stand_in(monkeypatch, verdicts(lambda prompt: "yes" if "Met?" in prompt else "no"))
+    types = {"recall": "Met?", "Style Constraint": "Unmet?", "Revision Constraint": "Unmet?"}
+    constraints = [{"type": kind, "content": text} for kind, text in types.items()]
+    conv = [{"user prompt": "Hi", "assistant answer": "", "constraints": constraints}]
+    path = str(write_rows(tmp_path / "x.jsonl", [{"conv_task": "mix", "whole_conv": conv}]))
+    episode = await play("script", *structflowbench(path=path, judge="stand-in"), FakeModel("Yo"))
+    metrics = episode.score.metrics
+    assert (metrics["csr"], metrics["wcsr"]) == pytest.approx((1 / 3, 2 / 3))

@@ -362,7 +362,9 @@ def test_another_database_makes_other_tasks(copy):
 
 
 def test_without_a_path_it_downloads_at_the_pinned_commit(folder, mock, tmp_path, monkeypatch):
-    prefix = "/sierra-research/tau2-bench/a2c024725189/data/tau2/domains/"
+    prefix = (
+        "/sierra-research/tau2-bench/a2c024725189473d2d7cea3a5cfdbcc67478e41f/data/tau2/domains/"
+    )
     with official_source(monkeypatch, tmp_path, prefix, folder) as asked:
         assert list(map(case_of, tau2())) == list(map(case_of, mock.values()))
     assert len(asked) == 4

@@ -19,6 +19,7 @@ from manyturn.suites.sources import Source, find_file, locate
 
 Kind: TypeAlias = Literal["base", "miss_func", "miss_param", "long_context"]
 
+_REVISION = "6ea57973c7a6097fd7c5915698c54c17c5b1b6c8"
 _DATA = "berkeley-function-call-leaderboard/bfcl_eval/data"
 _ID = re.compile(rf"multi_turn_({'|'.join(get_args(Kind))})_(.+)")
 _HANDOVER = "You have more tools now. Please try that again."
@@ -52,7 +53,7 @@ def bfcl(
     names = [_file_name(each) for each in (get_args(Kind) if kind == "all" else [kind])]
     beside = [f"possible_answer/{name}" for name in names] + list(map(_schema_name, MODULES))
     files = (f"{_DATA}/{name}" for name in names + beside)
-    place = locate(Source("ShishirPatil/gorilla", "6ea57973c7a6", *files), path)
+    place = locate(Source("ShishirPatil/gorilla", _REVISION, *files), path)
     found = dict.fromkeys(find_file(place, f"{_DATA}/{name}") for name in names)
     return [task for file in found for task in _read(file, services=services)]
 

@@ -1,6 +1,10 @@
 """The sharded instructions of "LLMs Get Lost In Multi-Turn Conversation" (Laban et al., 2025)."""
 
+import builtins
+import contextlib
 import json
+from functools import cache
+from importlib import import_module
 from typing import Literal
 
 import msgspec
@@ -9,13 +13,18 @@ from msgspec import Struct
 from manyturn.core.errors import InputError
 from manyturn.core.messages import Json
 from manyturn.core.tasks import Task
+from manyturn.scorers.running.code import code
+from manyturn.scorers.running.programs import FUTURE, find_program, names_used, parse
+from manyturn.scorers.running.trial import RunningScorer, Trial
 from manyturn.suites.gsm8k import final_number
 from manyturn.suites.humaneval import request_for
 from manyturn.suites.reading import as_shape, note_skipped, read_mixed
 from manyturn.suites.sources import Source, find_file, locate
 
 SOURCE = Source(
-    "microsoft/lost_in_conversation", "ba6b9a2198b4", "data/sharded_instructions_600.json"
+    "microsoft/lost_in_conversation",
+    "c865793fe34a929d316119b0451d01bd9183bcfd",
+    "data/sharded_instructions_600.json",
 )
 
 _MATH_SYSTEM = "Solve the user's math problem step by step, and end with the final number."
@@ -32,6 +41,13 @@ from solution import {name}
 def _listed(value):
     return [_listed(each) for each in value] if isinstance(value, (list, tuple)) else value
 """
+
+
+# The original's harness imports all of these. Of two with one name, the later has it.
+_MODULES = (
+    "string", "re", "datetime", "collections", "heapq", "bisect", "copy", "math", "random",
+    "statistics", "itertools", "functools", "operator", "io", "sys", "json", "typing",
+)  # fmt: skip
 
 
 class _Shard(Struct):
@@ -85,11 +101,14 @@ class _Code(Struct):
         for case in msgspec.json.decode(self.public_test_cases, type=list[_Case]):
             arguments = ", ".join(repr(json.loads(line)) for line in case.input.split("\n") if line)
             lines.append(f"assert _listed({name}({arguments})) == {json.loads(case.output)!r}")
-        prompt = request_for(self.prompt)
-        # The shards seldom name the function.
-        scorer = "code:any_name=true"
         return Task(
-            self.task_id, prompt, _texts(self.shards), "\n".join(lines), scorer, _CODE_SYSTEM
+            self.task_id,
+            request_for(self.prompt),
+            _texts(self.shards),
+            "\n".join(lines),
+            "suite:lost-in-conversation",
+            _CODE_SYSTEM,
+            meta={"entry_point": name},
         )
 
 
@@ -139,3 +158,42 @@ def lost_in_conversation(
 
 def _texts(shards: list[_Shard]) -> tuple[str, ...]:
     return tuple(each.shard for each in sorted(shards, key=lambda shard: shard.shard_id))
+
+
+class Grader(RunningScorer):
+    """The scorer `code` under any name, as the shards seldom give one, and with imports added."""
+
+    language = "python"
+
+    def __init__(self) -> None:
+        self._code = code(any_name=True)
+
+    def check(self, task: Task) -> None:
+        if "entry_point" not in task.meta:
+            raise InputError("It is not a code task of lost-in-conversation. Use the scorer code.")
+        self._code.check(task)
+
+    async def run(self, task: Task, reply: str) -> Trial:
+        program = find_program(reply, {task.meta["entry_point"]})
+        return await self._code.run(task, _with_imports(program) if program else reply)
+
+
+def _with_imports(program: str) -> str:
+    """What the program itself imports or defines comes later, and so stands."""
+    used: set[str] = set()
+    with contextlib.suppress(SyntaxError):
+        used = names_used(parse(program))
+    lines = "".join(_imports()[name] for name in sorted(used & _imports().keys()))
+    return "".join(FUTURE.findall(program)) + lines + FUTURE.sub("", program) if lines else program
+
+
+@cache
+def _imports() -> dict[str, str]:
+    """The line that brings in each name which the original's harness gives to a program."""
+    lines = {
+        name: f"from {module.__name__} import {name}\n"
+        for module in map(import_module, _MODULES)
+        for name in getattr(module, "__all__", dir(module))
+        if not name.startswith("_") and not hasattr(builtins, name)
+    }
+    return lines | {name: f"import {name}\n" for name in _MODULES}

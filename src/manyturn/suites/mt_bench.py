@@ -21,7 +21,9 @@ log = logging.getLogger("manyturn")
 _QUESTIONS = "fastchat/llm_judge/data/mt_bench/question.jsonl"
 _REFERENCES = "fastchat/llm_judge/data/mt_bench/reference_answer/gpt-4.jsonl"
 _PROMPTS = "fastchat/llm_judge/data/judge_prompts.jsonl"
-SOURCE = Source("lm-sys/FastChat", "0e6d3e4beaab", _QUESTIONS, _REFERENCES, _PROMPTS)
+SOURCE = Source(
+    "lm-sys/FastChat", "0e6d3e4beaab66f4d3f93db72541a4abab8af28d", _QUESTIONS, _REFERENCES, _PROMPTS
+)
 
 _WITH_REFERENCE = ("math", "reasoning", "coding")
 _TEMPERATURES = {"writing": 0.7, "roleplay": 0.7, "stem": 0.1, "humanities": 0.1}

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -50,13 +51,23 @@ def mt_eval(
     )
     file = find_file(locate(source, path), *names)
     template_of = cache(lambda name: _template(file, name))
-    tasks = []
-    for dialogue in read_dialogues(file):
+    dialogues, seen, tasks = read_dialogues(file), Counter[str](), []
+    is_ablation = len(set(map(_written, dialogues))) > 1
+    for dialogue in dialogues:
         prompt = _prompt_of(dialogue)
         meta = {"template": template_of(prompt), "content": _content(dialogue)} if prompt else {}
-        turns = _turns(dialogue, prompt, scorer_for("mt-eval", judge if prompt else None))
-        tasks.append(Task(str(dialogue.id), turns=turns, meta=meta))
+        groups = [f"after_{_written(dialogue)}"] * is_ablation
+        turns = _turns(dialogue, prompt, scorer_for("mt-eval", judge if prompt else None), groups)
+        seen[name := str(dialogue.id)] += 1  # The classification files have the id 27_98 twice.
+        tasks.append(
+            Task(f"{name}#{seen[name]}" if seen[name] > 1 else name, turns=turns, meta=meta)
+        )
     return tasks
+
+
+def _written(dialogue: Dialogue) -> int:
+    """The turns of fixed history, whose number is what an ablation varies."""
+    return sum(not turn.do_inference for turn in dialogue.conv)
 
 
 def _prompt_file(name: str) -> str:
@@ -95,7 +106,9 @@ def _content(dialogue: Dialogue) -> str:
     return text.removeprefix("Content:").rsplit(INSTRUCTION, 1)[0].strip()
 
 
-def _turns(dialogue: Dialogue, prompt: str | None, scorer: str) -> tuple[ScriptTurn, ...]:
+def _turns(
+    dialogue: Dialogue, prompt: str | None, scorer: str, groups: Sequence[str]
+) -> tuple[ScriptTurn, ...]:
     turns: list[ScriptTurn] = []
     asked: list[Turn] = []
     for at, turn in enumerate(dialogue.conv):
@@ -104,7 +117,7 @@ def _turns(dialogue: Dialogue, prompt: str | None, scorer: str) -> tuple[ScriptT
             turns.append(ScriptTurn(user, assistant=reference or BLANK))
             continue
         asked.append(turn)
-        meta: dict[str, Json] = {"groups": [f"turn_{len(asked)}"]}
+        meta: dict[str, Json] = {"groups": [f"turn_{len(asked)}", *groups]}
         if dialogue.inst_name:
             meta |= {"rule": dialogue.inst_name, "arguments": dialogue.inst_args}
         elif not prompt:

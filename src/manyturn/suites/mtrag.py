@@ -17,6 +17,7 @@ from manyturn.suites.judged import SuiteJudge, scorer_for
 from manyturn.suites.reading import BLANK, as_shape, read_mixed
 from manyturn.suites.sources import Source, find_file, locate
 
+_REVISION = "cc5b1d481b391181b89f7ced860308482e785463"
 _FILES = {
     "reference": "mtrag-human/generation_tasks/reference.jsonl",
     "rag": "mtrag-human/generation_tasks/RAG.jsonl",
@@ -73,7 +74,7 @@ def mtrag(
     kind: Literal["reference", "rag", "un", "rated"] | None = None,
 ) -> list[Task]:
     """Questions on given passages, deep in a conversation. ROUGE-L scores them, or judge=[SPEC]."""
-    source = Source("IBM/mt-rag-benchmark", "cc5b1d481b39", _FILES[kind or "reference"])
+    source = Source("IBM/mt-rag-benchmark", _REVISION, _FILES[kind or "reference"])
     names = [_FILES[kind]] if kind else list(_FILES.values())
     if kind in (None, "un"):
         names.insert(len(names) - (not kind), "mtragun_reference.jsonl")

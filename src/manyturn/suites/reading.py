@@ -44,6 +44,8 @@ def read_mixed(
     for located in _records(file, Hints(known=lambda name: _folded(name) in names)):
         try:
             made.append(make(located.record))
+        except InputError as error:
+            raise InputError(f"{file}, line {located.line}: {error}") from error
         except (msgspec.DecodeError, ValueError) as error:
             raise InputError(
                 f"{file}, line {located.line}: This is not a record of {wanted} "

@@ -4,11 +4,20 @@ from collections.abc import Callable
 
 from manyturn.core.errors import InputError, suggest
 from manyturn.core.interfaces import Scorer
-from manyturn.suites import humaneval, mathchat, mt_bench, mt_eval, mtrag, structflowbench
+from manyturn.suites import (
+    humaneval,
+    lost_in_conversation,
+    mathchat,
+    mt_bench,
+    mt_eval,
+    mtrag,
+    structflowbench,
+)
 from manyturn.suites.judged import no_judge
 
 _PLAIN: dict[str, Callable[[], Scorer]] = {
     "humaneval": humaneval.Grader,
+    "lost-in-conversation": lost_in_conversation.Grader,
     "mt-eval": mt_eval.by_rule,
     "mtrag": mtrag.by_overlap,
 }

@@ -20,7 +20,15 @@ SOURCE = Source(
     "MLGroupJLU/StructFlowBench", "6fe3e52770853fd10d68deaf7725f91186a67e2a", "final_data.json"
 )
 
-_STRUCTURAL = ("follow-up", "refinement", "expansion", "summary", "recall")
+_WITHIN_A_TURN = (
+    "inverse", "keyword/element", "style", "situation", "content",
+    "basic format", "quantity format", "template format",
+)  # fmt: skip
+_WEIGHTS = {
+    **dict.fromkeys((f"{each} constraint" for each in _WITHIN_A_TURN), 1),
+    **dict.fromkeys(("follow-up", "refinement", "expansion", "summary", "recall"), 2),
+}
+"""The makers leave any other type out of WCSR, and their earlier files have some."""
 _RUBRIC = Rubric(
     kind="checklist",
     per="turn",
@@ -92,7 +100,8 @@ class Grader(SuiteJudge):
 
     async def score(self, task: Task, messages: Sequence[Message], state: Json) -> Score:
         met = (await self.by_rubric(_RUBRIC, task, messages)).extracted
-        weighted = fmean(met, [1 + (each.lower() in _STRUCTURAL) for each in task.meta["types"]])
+        weights = [_WEIGHTS.get(each.lower(), 0) for each in task.meta["types"]]
+        weighted = fmean(met, weights) if any(weights) else 0.0
         metrics = {
             "csr": fmean(met),
             "isr": float(all(met)),

@@ -13,6 +13,7 @@ from manyturn.envs.tau2.databases import find_databases, read_file, read_object
 from manyturn.suites.reading import note_skipped, read_suite
 from manyturn.suites.sources import Source, find_file, locate
 
+_REVISION = "a2c024725189473d2d7cea3a5cfdbcc67478e41f"
 _FILES = {
     "mock": ("policy.md", "db.json", "user_db.json"),
     "airline": ("split_tasks.json", "policy.md", "db.json"),
@@ -43,7 +44,7 @@ def tau2(
     """τ²-bench's customer service, where the user has tools too. Needs --tools and --user."""
     folder = f"data/tau2/domains/{domain}"
     files = (f"{folder}/{name}" for name in ("tasks.json", *_FILES[domain]))
-    place = locate(Source("sierra-research/tau2-bench", "a2c024725189", *files), path)
+    place = locate(Source("sierra-research/tau2-bench", _REVISION, *files), path)
     file = find_file(place, f"{folder}/tasks.json", f"{folder}/tasks_small.json")
     cases = _in_split(read_suite(file, Case, _checked, "τ²-bench's tasks"), file, split)
     system, databases = f"{_ROLE}\n\n{_policy(file.parent)}", find_databases(file.parent)

@@ -13,8 +13,8 @@ _OPENING = re.compile(
     r"^(?:(?:async )?def \w+\(|class \w.*:|import \w|from [\w.]+ import |@\w)", re.M
 )
 _UNINDENTED = re.compile(r"^(?![\s#)\]}]|(?:else|elif|except|finally)\b)", re.M)
-_FUTURE = re.compile(r"^from __future__ import [\w, ]+\n", re.M)
 
+FUTURE = re.compile(r"^from __future__ import [\w, ]+\n", re.M)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -54,7 +54,7 @@ def find_program(reply: str, wanted: Set[str]) -> str | None:
             taken.add(sources[name])
             due |= names_used(others[sources[name]][1])
     program = "\n".join([*(_source(*others[at]) for at in sorted(taken)), main])
-    return "".join(_FUTURE.findall(program)) + _FUTURE.sub("", program) if taken else program
+    return "".join(FUTURE.findall(program)) + FUTURE.sub("", program) if taken else program
 
 
 def with_name(program: str, name: str) -> str:
