@@ -70,7 +70,9 @@ def test_preferences_are_a_format(cli):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_trl_trains_on_an_export_unchanged(cli, episodes, format, tmp_path):
-    datasets, trl = pytest.importorskip("datasets"), pytest.importorskip("trl")
+    import datasets
+    import trl
+
     from support.tiny_models import save_tiny_model, tiny_tokenizer
 
     cli("export", "run.db", "--format", format, "--out", "out.jsonl")
@@ -89,7 +91,8 @@ def test_trl_trains_on_an_export_unchanged(cli, episodes, format, tmp_path):
 
 
 def test_tool_calls_that_first_come_late_in_a_large_file_still_load(cli, episodes, monkeypatch):
-    datasets = pytest.importorskip("datasets")
+    import datasets
+
     monkeypatch.setattr(chat_export, "TYPED_BYTES", 1000)
     lines = chat_export.chat_lines([episodes[0]] * 100 + episodes[1:], "openai")
     Path("out.jsonl").write_text("".join(lines), "ascii")

@@ -58,7 +58,9 @@ def test_the_export_reads_back_as_the_same_pairs(run):
 
 
 def test_trl_trains_on_the_export_with_its_calls_and_puts_loss_on_user_turns(run, tmp_path):
-    datasets, trl = pytest.importorskip("datasets"), pytest.importorskip("trl")
+    import datasets
+    import trl
+
     from support.tiny_models import save_tiny_model, tiny_tokenizer
 
     save_tiny_model(tmp_path / "model")

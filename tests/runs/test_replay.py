@@ -159,3 +159,28 @@ def test_real_agents_logs_replay_as_themselves(shared_data, logs, history):
         assert [m.text for m in episode.messages] == [
             m["content"] or "" for m in original["traj"][:-1]
         ]
+
+
+@pytest.mark.parametrize(
+    ("contexts", "pairs"),
+    [
+        (["merge"], [("logged none", "fake merge")]),
+        (
+            ["none", "merge"],
+            [
+                ("fake none", "fake merge"),
+                ("logged none", "fake merge"),
+                ("logged none", "fake none"),
+            ],
+        ),
+    ],
+)
+def test_a_strategy_is_set_against_the_logged_replies_once(logs, contexts, pairs):
+    source = logs(chat("Hi", "Hello", "Bye", "Hello"), chat("Yo", "Hey"))
+    run, _ = replayed(source, FakeModel("Hello"), contexts=contexts)
+    figures = run.report().to_dict()
+    names = [f"{arm['model']} {arm['context']}" for arm in figures["arms"]]
+    found = {(names[each["a"]], names[each["b"]]): each for each in figures["contrasts"]}
+    assert sorted(found) == pairs and len(figures["contrasts"]) == len(pairs)
+    contrast = found["logged none", "fake merge"]
+    assert (contrast["tasks"], contrast["delta"]) == (2, -0.5)

@@ -22,13 +22,13 @@ def caveats(
     for result, label in named:
         if len(result.scored) < result.planned:
             yield incomplete(result, label)
-        if result.unscored:
-            turns = sum(len(each.latencies_s) for each in result.unscored)
-            yield (
-                f"{label}: {counted(len(result.unscored), 'conversation')} with "
-                f"{counted(turns, 'turn')} recorded. Nothing has graded them yet, which is no "
-                "error. To read them: manyturn export"
-            )
+    if unscored := [each for result in arms for each in result.unscored]:
+        turns = sum(len(each.latencies_s) for each in unscored)
+        yield (
+            f"{counted(len(unscored), 'conversation')} with {counted(turns, 'turn')} recorded. "
+            "Nothing has graded them yet, which is no error. To grade them: manyturn judge. "
+            "To read them: manyturn export"
+        )
     for result, label in named:
         if faults := _user_faults(result):
             yield f"{label}: {faults}"

@@ -23,7 +23,7 @@ def arm_labels(arms: Sequence[Arm]) -> list[str]:
     ]
     labels = []
     for arm in arms:
-        words = [arm.model] * several_models + [arm.protocol]
+        words = [arm.model] * (several_models and arm.model != arm.protocol) + [arm.protocol]
         if arm.context != "none":
             words.append(f"with {arm.context}")
         if varied:
@@ -51,6 +51,8 @@ def counted(count: int, noun: str) -> str:
 
 def arm_sentence(result: ArmResult, label: str) -> str:
     """One arm's score."""
+    if result.estimate is None and result.unscored:
+        return f"Not graded yet: {counted(len(result.unscored), 'conversation')} under {label}."
     if result.estimate is None:
         return f"No episode of {label} was scored, so it has no score."
     interval = result.estimate.interval

@@ -28,7 +28,7 @@ def check(
         protocol: The protocol to check; by default those that eval would play. Repeatable.
         user: A model that plays the user, in place of a script.
         tools: Tools for the model, such as py:tools.py:TOOLS or mcp:COMMAND.
-        model: Plays each task once. By default the replies are arbitrary, and cost nothing.
+        model: Plays each task once. By default the replies are arbitrary, and only a judge costs.
         limit: Check the first so many tasks.
         side_effects: Allow calls, many times over, to tools that are not declared replayable.
         trust: Allow the task file to name code to run.

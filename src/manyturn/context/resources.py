@@ -11,6 +11,7 @@ from manyturn.core.interfaces import Model
 from manyturn.models import close_model, load_model
 from manyturn.models.embeddings import load_embedder
 from manyturn.scorers.judging import load_judge
+from manyturn.scorers.judging.scorer import JudgeModel
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,10 @@ class Resources:
         """The model, and whether it weighs choices, which its wrapping does not tell."""
         model = self._load(key := f"judge={spec}", spec, load_judge)
         return model, getattr(self.loaded[key][0], "weighs_choices", False)
+
+    def adopt(self, judge: JudgeModel) -> tuple[Model, str]:
+        """A judge that a scorer loaded, with its version. It is closed with the rest."""
+        return self.loaded.setdefault(f"judge={judge.spec}", (judge.model, judge.version))
 
     def classifier(self, spec: str, label: str | None) -> Model:
         key = f"classifier={spec},label={label}"

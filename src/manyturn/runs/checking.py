@@ -18,6 +18,7 @@ from manyturn.envs.tools.env import ToolEnv
 from manyturn.envs.toolset import Toolset
 from manyturn.runs.plan import ModelSource, PlannedArm, make_plan, model_loader
 from manyturn.runs.taskset import TaskSet
+from manyturn.scorers.judging.scorer import JudgeModel, Session, judging_in
 
 
 class Verdict(NamedTuple):
@@ -40,13 +41,18 @@ async def check_protocols(
     """Check each protocol, by default those of the tasks, on every task that it applies to."""
     await (toolset := Toolset(tools)).check(tasks.by_version.values())
     async with contextlib.AsyncExitStack() as stack:
-        load = model_loader(stack)
+        load, resources = model_loader(stack), Resources()
+        stack.push_async_callback(resources.close)
         policy, speaker = load(model or Arbitrary()), load(user) if user else None
         plan = make_plan(
-            tasks, [policy], protocols, (), Options(), 1, Resources(), user=speaker, tools=toolset
+            tasks, [policy], protocols, (), Options(), 1, resources, user=speaker, tools=toolset
         )
         remembered = _Remembered(speaker.model) if speaker else None
         journal = None if side_effects else _NoSideEffects()
+        judges: dict[str, Model] = {}
+
+        def remembering(judge: JudgeModel) -> Model:
+            return judges.setdefault(judge.spec, _Remembered(resources.adopt(judge)[0]))
 
         def make(arm: PlannedArm, seed: int) -> Env:
             playable = [task for task in tasks.by_version.values() if task.id in arm.turns]
@@ -60,26 +66,27 @@ async def check_protocols(
         for arm in plan.arms:
             # Among our own tools, the journal stops just those calls that may not be made.
             guarded = all(isinstance(make(arm, seed), ToolEnv) for seed in range(len(arm.turns)))
-            failures = await find_failures(
-                partial(make, arm),
-                policy.model,
-                seeds=range(len(arm.turns)),
-                side_effects=side_effects or guarded,
-            )
+            with judging_in(Session(remembering, salt="")):
+                failures = await find_failures(
+                    partial(make, arm),
+                    policy.model,
+                    seeds=range(len(arm.turns)),
+                    side_effects=side_effects or guarded,
+                )
             yield Verdict(arm.protocol.spec, len(arm.turns), failures)
 
 
 class _Remembered:
-    """Answers a request as it did the first time, as a run's record of a simulated user does."""
+    """Answers a request as it did the first time, as a run does for a user or a judge."""
 
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._model, self.weighs_choices = model, getattr(model, "weighs_choices", False)
         self._replies: dict[str, Reply] = {}
 
     async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
         key = digest(messages, options.request(), options.purpose)
         if key not in self._replies:
-            self._replies[key] = await self._model.reply(messages, options)
+            self._replies.setdefault(key, await self._model.reply(messages, options))
         return self._replies[key]
 
 

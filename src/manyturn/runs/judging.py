@@ -24,9 +24,7 @@ class Judges:
         self.salt = uuid.uuid4().hex
 
     def recorded(self, judge: JudgeModel) -> Model:
-        own = judge.model, judge.version
-        model, version = self._resources.loaded.setdefault(f"judge={judge.spec}", own)
-        return self._recorder.wrap(model, version, "")
+        return self._recorder.wrap(*self._resources.adopt(judge), "")
 
 
 class Hearing:

@@ -116,7 +116,9 @@ def test_cells_keep_their_line_breaks_quotes_and_indents(tmp_path):
 
 
 def test_parquet_holds_rows_of_messages_or_of_conversations(tmp_path):
-    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    import pyarrow as arrow
+    from pyarrow import parquet
+
     timed = [row | {"time": datetime(2025, 1, day)} for day, row in enumerate(AS_ROWS, 1)]
     parquet.write_table(arrow.Table.from_pylist([timed[at] for at in (3, 1, 2, 0)]), tmp_path / "a")
     assert texts(tmp_path / "a") == SAID

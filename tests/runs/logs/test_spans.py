@@ -3,6 +3,9 @@
 import json
 
 import pytest
+from google.protobuf.json_format import MessageToJson
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import TracerProvider
 
 from manyturn.core.errors import InputError
 from manyturn.runs.logs import read_conversations
@@ -72,8 +75,7 @@ def oldest(sent, reply):
 
 
 def traced(requests):
-    sdk = pytest.importorskip("opentelemetry.sdk.trace")
-    tracer, spans = sdk.TracerProvider(shutdown_on_exit=False).get_tracer("test"), []
+    tracer, spans = TracerProvider(shutdown_on_exit=False).get_tracer("test"), []
     for second, (attributes, events) in enumerate(requests, 1):
         spans.append(
             tracer.start_span("chat", attributes=COMMON | attributes, start_time=second * 10**9)
@@ -89,10 +91,7 @@ def console(spans):
 
 
 def otlp(spans):
-    encoder = pytest.importorskip("opentelemetry.exporter.otlp.proto.common.trace_encoder")
-    from google.protobuf.json_format import MessageToJson
-
-    return MessageToJson(encoder.encode_spans(spans))
+    return MessageToJson(encode_spans(spans))
 
 
 @pytest.mark.parametrize("write", [console, otlp])

@@ -1,4 +1,6 @@
+import itertools
 import json
+from pathlib import Path
 
 import pytest
 
@@ -86,3 +88,13 @@ def test_what_cannot_be_judged_is_refused_before_anything_is_spent(tmp_path, sco
     with pytest.raises(mt.InputError, match=f"line 1.*{message}"):
         evaluate(tmp_path, model, None, path, model)
     assert not model.requests
+
+
+def test_check_asks_a_fickle_judge_each_question_once_and_closes_it(cli):
+    grades = itertools.cycle(range(1, 11))
+    model = judging(lambda prompt: next(grades))
+    task = {"prompt": "Say hello.", "scorer": f"judge:model={as_spec(model)}"}
+    Path("tasks.jsonl").write_text(json.dumps(task), "utf-8")
+    assert cli("check", "tasks.jsonl", "--protocol", "full").status == 0
+    asked = [messages[0].text for messages, _ in model.requests]
+    assert asked and len(set(asked)) == len(asked) and model.closed == 1
