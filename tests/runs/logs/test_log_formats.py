@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -51,6 +52,14 @@ FORMS = {
         for q, a in SAID
     ),
     "prompt and response": table("Prompt Response", SAID),
+    "replies beside references": table(
+        "question answer model_output", [(q, 9, a) for q, a in SAID]
+    ),
+    "roles as types": LINES.replace('"role": "user"', '"type": "human"').replace(
+        '"role": "assistant"', '"type": "ai"'
+    ),
+    "words beside empty content": LINES.replace('"content"', '"content": [], "text"'),
+    "a batch's params": "\n".join(json.dumps({"params": each}) for each in TWO),
     "rows": table("Conversation_ID Speaker Text", ROWS),
     "rows with a title": "Export of May\n\n" + table("chat role message", ROWS, ";"),
     "rows as JSON": json.dumps(AS_ROWS),
@@ -250,3 +259,67 @@ def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, content, cause)
     (tmp_path / "log").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         texts(tmp_path / "log")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        table("prompt response score", [(*SAID[0], 1), (*SAID[1], 1), ("Total", "", 2)]),
+        table("id prompt response score", [(7, *SAID[0], 1), (8, *SAID[1], 1), ("Sum:", "", 2, 2)]),
+        table("chat role text reward", [*((*row, 1) for row in ROWS), ("TOTAL", "", "", 4)]),
+    ],
+)
+def test_a_row_of_totals_is_no_conversation_and_spoils_no_score(tmp_path, caplog, text):
+    (path := tmp_path / "log.csv").write_text(text, "utf-8")
+    assert [each.score.value for each in read_conversations(path)] == [1, 1]
+    assert texts(path) == SAID and "holds totals" in caplog.text
+
+
+def test_a_user_may_say_total_and_a_blank_prompt_is_named(tmp_path):
+    (path := tmp_path / "log.csv").write_text("prompt,response\nTotal,It is 4\n", "utf-8")
+    assert texts(path) == [["Total", "It is 4"]]
+    path.write_text("id,prompt,response\na,Hi,Yo\nb,,Yo\n", "utf-8")
+    with pytest.raises(InputError, match=r"line 3: This row's `prompt` is blank"):
+        texts(path)
+
+
+def test_replies_with_only_an_id_are_scored_by_their_tasks(cli):
+    write_lines("tasks.jsonl", *({"id": n, "prompt": f"Say {n}", "answer": n} for n in "ab"))
+    write_lines("log.jsonl", {"id": "b", "response": "b"}, {"id": "a", "response": "c"})
+    assert "--tasks" in cli("import", "log.jsonl", "--out", "run.db").err
+    assert cli("import", "log.jsonl", "--tasks", "tasks.jsonl", "--out", "run.db").status == 0
+    scores = {each.task.id: each.score.value for each in read_conversations(Path("run.db"))}
+    assert scores == {"a": 0, "b": 1}
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_the_items_of_the_responses_api_become_messages(tmp_path, wrapped):
+    from openai.types import responses as api
+
+    def said(text):
+        part = api.ResponseOutputText(type="output_text", text=text, annotations=[])
+        return api.ResponseOutputMessage(
+            type="message", id="m", role="assistant", status="completed", content=[part]
+        ).model_dump()
+
+    call = api.ResponseFunctionToolCall(
+        type="function_call", call_id="c1", name="weather", arguments='{"city": "Oslo"}'
+    )
+    thought = api.ResponseReasoningItem(
+        type="reasoning", id="r", summary=[{"type": "summary_text", "text": "It is wet."}]
+    )
+    request = {
+        "instructions": "Be brief.",
+        "tools": [{"type": "function", **WEATHER["tools"][0]["function"]}],
+        "input": [
+            {"role": "user", "content": "Is it wet in Oslo?"},
+            *(said("Let me look."), call.model_dump()),
+            {"type": "function_call_output", "call_id": "c1", "output": "rain"},
+        ],
+    }
+    response = {"model": "big", "output": [thought.model_dump(), said("Yes, it rains.")]}
+    record = {"request": request, "response": response} if wrapped else request | response
+    episode, plain = read_conversations(write_lines(tmp_path / "log", record, WEATHER))
+    assert talk(episode) == talk(plain)[:5] and episode.arm == plain.arm
+    assert episode.messages[-1].reasoning == "It is wet."
+    assert next(episode.calls()).request == next(plain.calls()).request

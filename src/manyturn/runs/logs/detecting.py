@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from manyturn.core.errors import InputError, suggest
 from manyturn.core.messages import Json
 from manyturn.runs.logs.conversation import CONVERSATION_ID, Conversation
-from manyturn.runs.logs.fields import Fields, plain_name
+from manyturn.runs.logs.fields import Fields, as_number, plain_name, spelled
 from manyturn.runs.logs.messages import CONTENT, ROLE
 from manyturn.runs.logs.readers import (
     anthropic,
@@ -48,6 +48,7 @@ READERS: dict[str, Callable[[Fields], Iterable[Conversation]]] = {
 """Of the formats in which a record holds whole conversations."""
 
 _TEXTS = frozenset(CONTENT + replies.REPLY)
+_TOTALS = spelled("total totals grand_total subtotal sum average mean gesamt summe")
 
 
 def check_format(name: str) -> str:
@@ -70,6 +71,15 @@ def detect(fields: Fields, given: str | None) -> str:
         f"No known format has records with {names}. Give a list of `messages`; or rows of "
         "`conversation_id`, `role` and `content`; or of `prompt` and `response`."
     )
+
+
+def is_total(item: Item) -> bool:
+    """Whether this is a spreadsheet's row of sums: such a word, and then only figures."""
+    if not (item.cells and item.value):
+        return False
+    label, *figures = [cell for cell in item.value.values() if cell.strip()] or [""]
+    numbers = (as_number(cell.rstrip(" %")) for cell in figures)
+    return bool(figures) and plain_name(label) in _TOTALS and None not in numbers
 
 
 def records(item: Item) -> Iterator[Item]:

@@ -17,6 +17,7 @@ ROLE = spelled("role from speaker sender author sender_type author_role message_
 CONTENT = spelled("content value text message utterance body message_text message_content parts")
 _CALLS, _FUNCTION_CALL = spelled("tool_calls"), spelled("function_call")
 _CALL_ID, _REASONING, _WEIGHT = spelled("tool_call_id"), spelled("reasoning"), spelled("weight")
+_TYPE, _TEXT = spelled("type"), spelled("text")  # LangChain gives a role as the type.
 _SILENT = spelled("refusal audio reasoning_content")
 
 _PLAIN = ("user", "assistant", "system")
@@ -64,7 +65,9 @@ def read_message(item: Json) -> list[Message]:
     if len(item) == 2 and type(item.get("content")) is str and item.get("role") in _PLAIN:
         return [Message(item["role"], item["content"])]
     fields = Fields(item)
-    role, content = _role(fields.take(ROLE)), fields.take(CONTENT)
+    role, content = _role(fields.take(ROLE) or fields.take(_TYPE)), fields.take(CONTENT)
+    if content == []:  # Some exports have the words in a second field.
+        content = fields.take(_TEXT) or content
     calls = as_list(fields.take(_CALLS), "tool_calls")
     if legacy := unpacked(fields.take(_FUNCTION_CALL)):
         calls = [*calls, legacy]

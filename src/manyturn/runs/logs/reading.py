@@ -17,7 +17,7 @@ from manyturn.models.http.wire import MALFORMED
 from manyturn.runs.database import is_run
 from manyturn.runs.export import episode_from, episode_record
 from manyturn.runs.logs.conversation import MAX_MESSAGES, REWARD, Conversation
-from manyturn.runs.logs.detecting import READERS, check_format, detect, records
+from manyturn.runs.logs.detecting import READERS, check_format, detect, is_total, records
 from manyturn.runs.logs.fields import Fields
 from manyturn.runs.logs.messages import in_words
 from manyturn.runs.logs.readers import openai, otel, table
@@ -109,6 +109,9 @@ class Logs:
 
     def _read_file(self, file: _File, items: Iterable[Item]) -> None:
         for outer in items:
+            if is_total(outer):
+                log.warning(f"{outer.place(file.name)}: This row holds totals, and is left out.")
+                continue
             try:
                 inner = list(records(outer))
             except MALFORMED as error:

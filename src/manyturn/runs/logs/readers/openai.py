@@ -10,9 +10,12 @@ from manyturn.models.http.openai_wire import OpenAIWire
 from manyturn.runs.logs.conversation import SYSTEM, Conversation, Served, described
 from manyturn.runs.logs.fields import Fields, as_name, spelled, unpacked
 from manyturn.runs.logs.messages import paired, read_messages
+from manyturn.runs.logs.readers.responses import as_chat
 
-MESSAGES = spelled("messages conversations conversation chat_messages dialogue dialog chat turns")
-REQUEST = spelled("request body")
+MESSAGES = spelled(
+    "messages conversations conversation chat_messages dialogue dialog chat turns contents"
+)
+REQUEST = spelled("request body params")
 RESPONSE = spelled("response completion output reply")
 
 
@@ -33,7 +36,7 @@ def listed(fields: Fields) -> list[Json] | None:
 
 def opened(record: dict[str, Json]) -> Fields:
     """The fields of a record, with those of the request that it may wrap."""
-    fields = Fields(record)
+    fields = Fields(record := as_chat(record))
     if (key := fields.key(REQUEST)) is None:
         return fields
     request = record[key]

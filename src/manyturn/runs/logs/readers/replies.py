@@ -20,21 +20,28 @@ from manyturn.runs.logs.messages import paired, read_messages
 
 PROMPT = spelled("prompt question instruction input query problem user user_message human")
 REPLY = spelled(
-    "response completion output reply prediction generation assistant assistant_message "
+    "response completion model_response model_output model_answer model_completion llm_response "
+    "llm_output response_text generated_text generated_answer generated_output predicted_answer "
+    "prediction predict pred generation reply output assistant assistant_message "
     "assistant_response bot solution answer"
 )
+"""The last ones come last because beside a model's reply they hold the reference."""
 _CHOICES, _HISTORY = spelled("choices"), spelled("history")
-_INSTRUCTION, _INPUT = spelled("instruction"), spelled("input")
+_INSTRUCTION, _INPUT, _ID = spelled("instruction"), spelled("input"), spelled("id")
 
 
 def fits(fields: Fields) -> bool:
     if _choices(fields):
         return True
-    return bool(fields.key(PROMPT + TASK_ID) and (fields.lists(REPLY) or _by_model(fields)))
+    if fields.lists(PROMPT) or fields.key(TASK_ID):
+        return fields.lists(REPLY) or bool(_by_model(fields))
+    return fields.key(_ID) is not None and isinstance(fields.get(REPLY), str)
 
 
 def read(fields: Fields) -> Iterator[Conversation]:
     """One conversation for each model, or for each sample of one model, that the row holds."""
+    if fields.lists(PROMPT) and not fields.key(PROMPT + TASK_ID):
+        raise InputError("This row's `prompt` is blank. Fill it in, or remove the row.")
     asked = _asked(fields)
     if choices := _choices(fields):
         fields.take(_CHOICES)
