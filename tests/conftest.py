@@ -26,6 +26,12 @@ def _short_collections():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_state(tmp_path_factory):
+    """Which runs a user made is noted in their home, where the tests must leave nothing."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture
 def shared_data():
     need(SHARED_DATA.is_dir(), "the public benchmark files are not in ../shared/data")

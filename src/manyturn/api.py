@@ -18,6 +18,7 @@ from manyturn.core.text import printable
 from manyturn.envs.toolset import Toolset, ToolSource
 from manyturn.runs import database
 from manyturn.runs.budget import Budget
+from manyturn.runs.ownership import note_own
 from manyturn.runs.plan import (
     ModelSource,
     check_counts,
@@ -108,6 +109,7 @@ async def aevaluate(
         )
         plan = with_logged_arms(plan, Path(out))
         with open_store(Path(out)) as store:
+            note_own(Path(out), plan)
             await run_plan(
                 plan,
                 store,

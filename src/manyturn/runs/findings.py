@@ -6,7 +6,7 @@ finding goes when its episode is replaced or erased, as it would no longer be tr
 """
 
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -56,6 +56,13 @@ def save_findings(run: Path | Store, kind: str, findings: Mapping[Slot, Json]) -
             ((*slot, kind, encode(finding)) for slot, finding in findings.items()),
         )
     return None
+
+
+def drop_findings(store: Store, kind: str, slots: Iterable[Slot]) -> None:
+    with store.batch() as (sql, _):
+        if _has_table(sql):
+            query = "DELETE FROM findings WHERE (task, arm, repeat, branch, kind) = (?, ?, ?, ?, ?)"
+            sql.executemany(query, ((*slot, kind) for slot in slots))
 
 
 def read_findings(path: Path, kind: str, shape: Any = Any) -> dict[Slot, Json]:

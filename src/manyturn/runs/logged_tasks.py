@@ -31,7 +31,7 @@ def logged_tasks(path: Path, limit: int | None, check: Callable[[Task], None]) -
             break
         if episode.status == "error" or episode.branch:
             continue
-        task = _task(episode)
+        task = logged_task(episode)
         if not task.meta[LOG]["replies"]:
             unanswered += 1
             continue
@@ -48,7 +48,7 @@ def logged_tasks(path: Path, limit: int | None, check: Callable[[Task], None]) -
     return tasks
 
 
-def _task(episode: Episode) -> Task:
+def logged_task(episode: Episode) -> Task:
     task = episode.task
     assert task is not None
     # A key that speaks of the state of tools or of an environment cannot be checked without them.
