@@ -13,6 +13,7 @@ from manyturn.models.http.wire import (
     BLOCKS_FIELD,
     EMPTY_TEXT,
     Parsed,
+    UnfinishedError,
     arguments_object,
     count,
     given,
@@ -83,6 +84,8 @@ class AnthropicWire:
         return fields
 
     def parse(self, body: dict[str, Json]) -> Parsed:
+        if not (body["content"] or body.get("stop_reason")):
+            raise UnfinishedError("the reply has no text, and no reason for ending")
         finish = _FINISH.get(body.get("stop_reason") or "", "stop")
         return Parsed(read_blocks(body["content"]), finish, _usage(body.get("usage")))
 

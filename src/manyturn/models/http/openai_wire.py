@@ -75,6 +75,8 @@ class OpenAIWire:
         for call in fields.get("tool_calls", ()):
             call.pop("index", None)
         message = Message.from_dict(fields | {"role": "assistant"})
+        if not (choice.get("finish_reason") or message.content or message.tool_calls):
+            raise UnfinishedError("the reply has no text, and no reason for ending")
         if message.tool_calls and finish == "stop":
             finish = "tool_calls"
         return Parsed(message, finish, _usage(body), _tokens(body, choice))

@@ -4,6 +4,7 @@ import asyncio
 import math
 import random
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from itertools import count
@@ -68,7 +69,8 @@ class Transport:
         `read` runs once an attempt, and fails it by raising `answer.failure(...)`. Nothing is
         tried again once `committed()` says that part of an answer has been passed on.
         """
-        pool, deadline, spent = await open_pool(self), time.monotonic() + self._timeout_s, 0
+        pool, deadline = await open_pool(self), time.monotonic() + self._timeout_s
+        spent: Counter[Kind] | None = None  # Most calls never need one.
         for attempt in count():
             ticket = await pool.limiter.acquire()
             try:
@@ -77,7 +79,7 @@ class Transport:
                 pool.limiter.speed_up()
                 return result
             except AttemptError as error:
-                failure, now = error, time.monotonic()
+                failure, now, spent = error, time.monotonic(), spent or Counter()
                 if failure.kind is Kind.BUSY:
                     pool.limiter.slow_down(ticket)
                 others_pass = now - self._last_success < _RATE_WINDOW_S
@@ -85,12 +87,13 @@ class Transport:
                     # A refusal is instant, so only keeping its place a moment lowers our rate.
                     await asyncio.sleep(FIRST_WAIT_S / 10)
                 else:
-                    spent += 1
+                    spent[failure.kind] += 1
             finally:
                 pool.limiter.release()
             wrong_address = self._is_wrong_address(failure)
             wait_s = _wait_s(failure, attempt)
-            if committed() or wait_s is None or spent > self._allowance(failure, wrong_address):
+            worn_out = spent[failure.kind] > self._allowance(failure, wrong_address)
+            if committed() or wait_s is None or worn_out or spent.total() > self._retries:
                 break
             await asyncio.sleep(wait_s)
         raise self._explain(failure, wrong_address, attempt + 1)
