@@ -77,9 +77,8 @@ def import_logs(
 
     Only scoring runs in an event loop, which would put off a Ctrl-C until it next waits.
     """
-    if out.is_file() and out.stat().st_size:
-        with database.reading(out):
-            pass
+    with contextlib.suppress(database.NoRunError), database.reading(out):
+        pass  # A file that is no run is refused before the logs are read.
     result, noted = Imported(), time.monotonic()
 
     def on_bad(fault: str) -> None:
