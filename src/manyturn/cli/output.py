@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from manyturn.core.errors import FatalError, InputError
 from manyturn.core.text import printable
+from manyturn.core.whole_file import write_whole
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -76,17 +77,5 @@ def write_file(path: Path, pieces: Iterable[str], *, source: Path) -> None:
     """Write a file whole or not at all, and never over the run that it is made from."""
     if path.exists() and source.exists() and path.samefile(source):
         raise InputError(f"{path} is the run itself. Choose another file to write.")
-    special = path.exists() and not path.is_file()  # Such as a pipe, which cannot be replaced.
-    partial = path if special else Path(f"{path.resolve()}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            file.writelines(pieces)
-        if not special:
-            partial.replace(path.resolve())
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another file.") from error
-    finally:
-        if not special and partial.exists():
-            partial.unlink()
+    write_whole(path, pieces)
     notify(f"Wrote {path}")

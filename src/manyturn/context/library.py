@@ -1,10 +1,7 @@
 """Lessons from earlier failures: their file, and the strategy that reads it."""
 
 import codecs
-import contextlib
 import json
-import os
-import shutil
 from pathlib import Path
 
 import msgspec
@@ -19,6 +16,7 @@ from manyturn.core.calls import Reply
 from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
+from manyturn.core.whole_file import write_whole
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 20 * 2**20
@@ -92,19 +90,4 @@ def read_library(path: Path) -> Library:
 
 def write_library(path: Path, library: Library) -> None:
     """Write the file whole or not at all."""
-    target = path.resolve()
-    partial = Path(f"{target}.{os.getpid()}.partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            if target.exists():
-                shutil.copymode(target, partial)
-            file.write(msgspec.json.format(msgspec.json.encode(library)) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another file.") from error
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+    write_whole(path, [msgspec.json.format(msgspec.json.encode(library)).decode(), "\n"])
