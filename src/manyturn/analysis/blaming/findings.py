@@ -32,7 +32,7 @@ class Point(Struct, frozen=True):
 
 
 class Fact(Struct, frozen=True):
-    """The fact whose restating mended the episode."""
+    """The one fact whose restating mended the episode."""
 
     index: int
     """From 0, among the task's shards, or among the user's messages if it has none."""
@@ -86,25 +86,17 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "beyond_reach": Kind(
-        "Cannot do it even in one message", "a stronger model, or the recipe distill"
-    ),
+    "beyond_reach": Kind("Cannot do it even in one message", "a stronger model; train distill"),
     "early_answer": Kind(
-        "Answered too early and stuck to it", "--context focus, or the recipe self-distill"
+        "Answered too early and stuck to it", "--context focus; train self-distill"
     ),
-    "superseded_fact": Kind("Used a superseded fact", "--context state, or --context rewrite"),
-    "dropped_fact": Kind("Dropped a fact", "--context recap, or --context merge"),
-    "gave_way": Kind(
-        "Gave way to pushback", "the recipe grpo on this protocol, or --context remind for a rule"
-    ),
-    "out_of_room": Kind(
-        "Ran out of context or tokens", "a higher --max-tokens, or --context summary"
-    ),
-    "bad_reply": Kind(
-        "Gave a bad reply that it often avoids",
-        "--context verify, or data pairs --from turns and the recipe dpo",
-    ),
-    "unexplained": Kind("No test explains it", "manyturn tune, or more --samples"),
+    "misled": Kind("Misled by its own earlier replies", "--context focus; train grpo"),
+    "superseded_fact": Kind("Used a superseded fact", "--context state; --context rewrite"),
+    "dropped_fact": Kind("Dropped a fact", "--context recap; --context merge"),
+    "gave_way": Kind("Gave way to pushback", "train grpo; for a rule, --context remind"),
+    "out_of_room": Kind("Ran out of context or tokens", "more --max-tokens; --context summary"),
+    "slip": Kind("Slipped where it often succeeds", "--context verify; train dpo"),
+    "unexplained": Kind("No test explains it", "manyturn tune; more --samples"),
 }
 
 

@@ -1,0 +1,161 @@
+"""What `blame` found, as JSON and as a page."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from msgspec import to_builtins
+from msgspec.structs import replace
+
+from manyturn.analysis.blaming.findings import KINDS, Blame, count_kinds
+from manyturn.analysis.page import Figures, Page, Table, Transcript, table, transcript
+from manyturn.analysis.phrases import MISSING, arm_labels, counted, points, span
+from manyturn.core.episodes import Ending, Score
+from manyturn.runs.reader import episode_reader
+from manyturn.runs.store import Slot
+
+if TYPE_CHECKING:
+    from manyturn.analysis.blaming.inquiry import Inquiry
+
+_SHOWN_EPISODES = 20
+_SHOWN_POINTS = 8
+
+
+def kinds_table(blames: Mapping[Slot, Blame], labels: Mapping[int, str]) -> Table:
+    """A row for each kind, and for each arm if several have failures. `labels` is by number."""
+    by_arm = defaultdict(list)
+    for slot, blame in blames.items():
+        by_arm[slot.arm].append(blame)
+    rows = [
+        [
+            f"{labels[arm]}: {row.title[0].lower()}{row.title[1:]}",
+            f"{row.episodes:,}",
+            f"{row.share:.0%}",
+            row.remedy,
+        ]
+        for arm in sorted(by_arm)
+        for row in count_kinds(by_arm[arm])
+    ]
+    return Table(["kind of failure", "episodes", "share", "try next"], rows)
+
+
+class Results:
+    def __init__(self, inquiry: "Inquiry") -> None:
+        self._inquiry = inquiry
+        self._blames = dict(sorted(inquiry.blames.items()))
+        self._named = {slot: each for slot, each in self._blames.items() if each.turn}
+        arms = {slot.arm: place.arm for slot, place in inquiry.places.items()}
+        self._labels = dict(zip(arms, arm_labels(list(arms.values())), strict=True))
+
+    def to_dict(self) -> Figures:
+        return {
+            "episodes": [self._entry(slot, blame) for slot, blame in self._blames.items()],
+            "kinds": [row._asdict() for row in count_kinds(self._blames.values())],
+            "unfinished": self._inquiry.unfinished,
+        }
+
+    def _entry(self, slot: Slot, blame: Blame) -> Figures:
+        task, arm, _ = self._inquiry.places[slot]
+        own = (
+            "turn",
+            "lift",
+            "interval",
+            "why_no_turn",
+            "kind",
+            "evidence",
+            "fact",
+            "curve",
+            "calls",
+        )
+        where = {"task_id": task.id, "model": arm.model, "protocol": arm.protocol}
+        where |= {"context": arm.context}
+        figures = {key: to_builtins(getattr(blame, key)) for key in own}
+        return {**where, "repeat": slot.repeat, **figures, "why_no_turn": blame.why_no_turn or None}
+
+    def page(self) -> Page:
+        if not self._blames:
+            verdict = "was blamed yet" if self._inquiry.unfinished else "failed"
+            return Page(f"No episode {verdict}.", [], list(self.notes()))
+        commonest = count_kinds(self._blames.values())[0]
+        headline = (
+            f"Of {counted(len(self._blames), 'failed episode')}, {len(self._named):,} turned on "
+            f"one reply. The commonest kind, with {commonest.episodes:,}: "
+            f"{commonest.title.lower()}."
+        )
+        tables = [kinds_table(self._blames, self._labels), self._episodes_table()]
+        return Page(headline, tables, list(self.notes()), *self._example())
+
+    def _episodes_table(self) -> Table:
+        ranked = sorted(self._blames.items(), key=lambda each: -(each[1].lift or 0))
+        rows = [
+            [
+                self._name(slot),
+                _curve(blame),
+                str(blame.turn or MISSING),
+                points(blame.lift),
+                span(blame.interval),
+                blame.kind + (f" {blame.fact.index + 1}" if blame.fact else ""),
+            ]
+            for slot, blame in ranked[:_SHOWN_EPISODES]
+        ]
+        header = ["episode", "chance by turn", "turn", "lift", "95% interval", "kind"]
+        return table(header, rows)
+
+    def _name(self, slot: Slot) -> str:
+        several = len({each.arm for each in self._blames}) > 1
+        words = [self._inquiry.places[slot].task.id, *[self._labels[slot.arm]] * several]
+        return " ".join(words) + (f" #{slot.repeat}" if slot.repeat else "")
+
+    def _example(self) -> tuple[str, list[Transcript]]:
+        if not self._named:
+            slot, blame = next(iter(self._blames.items()))
+            return f"{self._name(slot)}: {blame.why_no_turn} {blame.evidence}", []
+        slot, blame = max(self._named.items(), key=lambda each: each[1].lift or 0)
+        if blame.turn is None or blame.replay is None:
+            return "", []
+        with episode_reader(self._inquiry.run) as read:
+            episode = read(slot)
+        at = episode.turns[blame.turn - 1].position
+        asked, score = episode.messages[max(0, at - 1) : at], Score(blame.replay.score)
+        failed = replace(episode, messages=asked + episode.messages[at:])
+        mended = replace(
+            episode, messages=asked + blame.replay.messages, score=score, ending=Ending()
+        )
+        sides = [
+            transcript("", replace(each, score=each.score or Score(0)), has_answer=False).lines
+            for each in (failed, mended)
+        ]
+        title = f"{self._name(slot)}, from reply {blame.turn}. {KINDS[blame.kind].title}."
+        names = "as it went", "a replay that succeeded"
+        return f"{title} {blame.evidence}", list(map(Transcript, names, sides))
+
+    def notes(self) -> Iterator[str]:
+        inquiry, blames = self._inquiry, self._blames.values()
+        if inquiry.unfinished:
+            yield f"Unfinished: {counted(inquiry.unfinished, 'episode')}. The same command resumes."
+        if inquiry.beyond_limit:
+            yield f"Beyond --limit: {counted(inquiry.beyond_limit, 'episode')}."
+        if inquiry.blameless:
+            yield f"Graded and not failed: {counted(len(inquiry.blameless), 'conversation')}."
+        if errors := sum(blame.errors for blame in blames):
+            yield f"{counted(errors, 'fork')} ended in an error, and others took their place."
+        warmed = {blame.temperature for blame in blames if blame.temperature is not None}
+        if warmed and inquiry.settings.temperature is None:
+            yield (
+                "At temperature 0 a fork would repeat its episode, so the chances are those at "
+                f"{max(warmed):g}. The kinds were tested at 0."
+            )
+        scores = [inquiry.places[slot].summary.score or 0 for slot in self._blames]
+        if inquiry.settings.min_score is None and not self._named and scores and min(scores) > 0:
+            yield "Every failure has partial marks. To count some as successes, set --min-score."
+        if inquiry.settings.rubric and not inquiry.settings.judge:
+            yield "The model graded its own forks. To have another do so, add --judge."
+
+
+def _curve(blame: Blame) -> str:
+    """In percent. Of a long one, the points around the blamed turn."""
+    curve = blame.curve
+    near = sorted(curve, key=lambda each: abs(each.turn - (blame.turn or 0)))[:_SHOWN_POINTS]
+    shown = [f"{100 * each.chance:3.0f}" for each in curve if each in near]
+    before, after = (bool(curve) and curve[end] not in near for end in (0, -1))
+    return " ".join(["…"] * before + shown + ["…"] * after) or MISSING
