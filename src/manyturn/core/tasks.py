@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from manyturn.core.media import Part
 from manyturn.core.messages import Json
 
 
@@ -18,6 +19,8 @@ class ScriptTurn(Struct, frozen=True, omit_defaults=True):
     """A name under which the report also gives this check's score."""
     meta: dict[str, Json] = {}
     """For this turn's scorer, over the task's own."""
+    attachments: tuple[Part, ...] = ()
+    """The images and recordings that go with the message."""
 
     @property
     def checked(self) -> bool:
@@ -40,6 +43,8 @@ class Decoy(Struct, frozen=True, omit_defaults=True):
     """The shard, from 1, that it stands in for. Without one it is an extra requirement."""
     undo: str | None = None
     """The words that take it back; by default they are made from `text` and the shard."""
+    attachments: tuple[Part, ...] = ()
+    """Sent with `text`, in place of the shard's own, which then come with the correction."""
 
 
 class Task(Struct, frozen=True, omit_defaults=True):
@@ -65,6 +70,8 @@ class Task(Struct, frozen=True, omit_defaults=True):
     """The spec of the tools that come with it."""
     temperature: float | None = None
     """Its benchmark's, which holds unless the caller gives one."""
+    attachments: tuple[tuple[Part, ...], ...] = ()
+    """The images and recordings of each shard in turn, or nothing if no shard has any."""
 
     def checks(self) -> tuple["Task", ...]:
         """What gets scored: the task itself, or one task for each checked turn of its script."""

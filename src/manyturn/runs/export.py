@@ -1,7 +1,7 @@
 """Episodes as JSON Lines, and back."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -9,15 +9,17 @@ from msgspec.structs import asdict, replace
 from manyturn.core.calls import Call
 from manyturn.core.episodes import Episode, Turn
 from manyturn.core.errors import InputError
+from manyturn.core.media import holds_data, kind_of
 from manyturn.core.messages import Json, Message
 
 EXPORT_VERSION = 1
+_SAME_AS = "manyturn_media"
 
 
 def episode_lines(episodes: Iterable[Episode]) -> Iterator[str]:
     """One line an episode, in ASCII, so that no locale or line splitter can damage it."""
     for episode in episodes:
-        yield json.dumps(episode_record(episode), separators=(",", ":")) + "\n"
+        yield json.dumps(_media_once(episode_record(episode)), separators=(",", ":")) + "\n"
 
 
 def episode_record(episode: Episode) -> dict[str, Json]:
@@ -67,6 +69,7 @@ def episode_from(record: dict[str, Json]) -> Episode:
             f"This line has format {record['version']!r}, and this manyturn reads "
             f"{EXPORT_VERSION}. Upgrade manyturn to import it."
         )
+    record = _media_restored(record)
     messages = tuple(map(Message.from_dict, record["messages"]))
     calls: dict[int, list[Call]] = {number: [] for number in range(len(record["turns"]) + 1)}
     for call in record["calls"]:
@@ -90,6 +93,42 @@ def episode_from(record: dict[str, Json]) -> Episode:
     if not all(0 <= turn.position <= len(messages) for turn in turns):
         raise InputError("A turn's `position` is outside `messages`. Export the episode again.")
     return replace(episode, messages=messages, turns=turns, opening_calls=tuple(calls[0]))
+
+
+def _media_once(record: dict[str, Json]) -> dict[str, Json]:
+    """Where the task and the calls repeat an image or recording of `messages`, give its place."""
+    shown = [
+        (part, [at, index])
+        for at, message in enumerate(record["messages"])
+        if isinstance(message["content"], list | tuple)
+        for index, part in enumerate(message["content"])
+        if kind_of(part) and holds_data(part)
+    ]
+
+    def refer(value: dict[str, Json]) -> Json:
+        return next(({_SAME_AS: place} for part, place in shown if part == value), None)
+
+    if not shown:
+        return record
+    return record | {key: _swapped(record[key], refer) for key in ("task", "calls")} | {_SAME_AS: 1}
+
+
+def _media_restored(record: dict[str, Json]) -> dict[str, Json]:
+    def find(value: dict[str, Json]) -> Json:
+        if value.keys() != {_SAME_AS}:
+            return None
+        at, index = value[_SAME_AS]
+        return record["messages"][at]["content"][index]
+
+    if _SAME_AS not in record:
+        return record
+    return record | {key: _swapped(record[key], find) for key in ("task", "calls")}
+
+
+def _swapped(value: Json, swap: Callable[[dict[str, Json]], Json]) -> Json:
+    if isinstance(value, dict):
+        return swap(value) or {key: _swapped(item, swap) for key, item in value.items()}
+    return [_swapped(item, swap) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _call_from(record: dict[str, Json], transcript: tuple[Message, ...]) -> Call:

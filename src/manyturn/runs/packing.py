@@ -16,6 +16,8 @@ from manyturn.core.calls import Call, Reply, Tokens
 from manyturn.core.episodes import Episode, Turn
 from manyturn.core.hashing import digest
 from manyturn.core.messages import Json, Message
+from manyturn.core.tasks import Task
+from manyturn.runs.packed_media import with_media, without_media
 
 T = TypeVar("T")
 _Read: TypeAlias = dict[str, tuple[int, ...]]
@@ -84,6 +86,9 @@ class Packer:
             }
         )
 
+    def task(self, task: Task) -> bytes:
+        return self._encoded(task)
+
     def continued(self, body: bytes, later: Episode) -> bytes:
         """A stored episode with the transcript of `later`, and its turns after its own."""
         earlier, fields = (
@@ -147,10 +152,13 @@ class Packer:
         key = self._prefix + key
         if key not in self._written:
             self._connection.execute(
-                "INSERT OR IGNORE INTO contents VALUES (?, ?)", (key, encode(value))
+                "INSERT OR IGNORE INTO contents VALUES (?, ?)", (key, self._encoded(value))
             )
             self._written.add(key)
         return key
+
+    def _encoded(self, value: object) -> bytes:
+        return without_media(encode(value), lambda data: self._content(digest(data), data))
 
 
 def _shortened(tokens: Tokens, earlier: tuple[int, ...]) -> dict[str, Json]:
@@ -206,6 +214,9 @@ class Unpacker:
             opening_calls=self._calls(data["opening_calls"], {}),
         )
 
+    def task(self, body: bytes) -> Task:
+        return self._decoded(body, Task)
+
     def _calls(self, packed: list[dict[str, Json]], read: _Read) -> tuple[Call, ...]:
         calls = []
         for data in packed:
@@ -235,9 +246,15 @@ class Unpacker:
 
     def _content(self, key: str, kind: type[T]) -> T:
         if key not in self._contents:
-            self._contents[key] = decode(self._row("body FROM contents", key)[0], kind)
+            self._contents[key] = self._decoded(self._row("body FROM contents", key)[0], kind)
         content: T = self._contents[key]
         return content
+
+    def _decoded(self, body: bytes, kind: type[T]) -> T:
+        def fetch(key: str) -> str:
+            return decode(self._row("body FROM contents", key)[0], str)
+
+        return decode(with_media(body, fetch), kind)
 
     def _row(self, columns: str, key: str) -> Any:
         row = self._connection.execute(f"SELECT {columns} WHERE digest = ?", (key,)).fetchone()

@@ -109,7 +109,7 @@ def episode_reader(path: Path) -> Iterator[Callable[[Slot], Episode]]:
 def read_stored_tasks(path: Path) -> list[Task]:
     """Every task that the run holds, in each of its versions."""
     with database.reading(path) as sql:
-        return [decode(body, Task) for (body,) in sql.execute("SELECT body FROM tasks")]
+        return [Unpacker(sql).task(body) for (body,) in sql.execute("SELECT body FROM tasks")]
 
 
 def read_episodes(path: Path) -> Iterator[Episode]:
@@ -148,7 +148,7 @@ def _episode(sql: sqlite3.Connection, judged: Judged, row: tuple[Any, ...]) -> E
     slot, (body, task, arm) = Slot(*row[:4]), row[4:]
     return replace(
         judged.episode(slot, Unpacker(sql).episode(body)),
-        task=decode(task, Task),
+        task=Unpacker(sql).task(task),
         arm=decode(arm, Arm),
         repeat=slot.repeat,
         branch=slot.branch,

@@ -25,7 +25,7 @@ from manyturn.envs.catalogue import PROTOCOLS
 from manyturn.envs.toolset import Toolset, ToolSource
 from manyturn.runs import database
 from manyturn.runs.forks import check_forkable
-from manyturn.runs.packing import decode
+from manyturn.runs.packing import Unpacker, decode
 from manyturn.runs.plan import ModelSource, NamedModel, Plan, make_plan, model_loader
 from manyturn.runs.taskset import load_tasks
 
@@ -77,7 +77,8 @@ class Rebuilder:
         if not PROTOCOLS.knows(arm.protocol):
             raise self._not_played()
         with database.reading(self._path) as sql:
-            stored = {key: decode(body, Task) for key, body in sql.execute(_TASKS_OF_ARM, [arm.id])}
+            rows = sql.execute(_TASKS_OF_ARM, [arm.id])
+            stored = {key: Unpacker(sql).task(body) for key, body in rows}
         model, user, tools = self._named(arm), settings.get("user"), settings.get("tools")
         for spec in (arm.protocol, arm.context, *_specs(list(stored.values()))):
             self._allowed(spec)

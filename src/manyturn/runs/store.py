@@ -80,7 +80,10 @@ class Store:
             sql.executemany(
                 "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, 1, ?) "
                 "ON CONFLICT (version) DO UPDATE SET current = 1, source = excluded.source",
-                ((key, task.id, task.cluster, source, encode(task)) for key, task in tasks.items()),
+                [
+                    (key, task.id, task.cluster, source, self._packer.task(task))
+                    for key, task in tasks.items()
+                ],
             )
             numbers = dict(sql.execute("SELECT version, number FROM tasks WHERE current"))
         return [numbers[version] for version in tasks]
@@ -161,7 +164,7 @@ class Store:
         assert task is not None and arm is not None
         sql.execute(
             "INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?, ?, 1, ?)",
-            (origin.version, task.id, task.cluster, origin.source, encode(task)),
+            (origin.version, task.id, task.cluster, origin.source, self._packer.task(task)),
         )
         sql.execute(
             "INSERT OR IGNORE INTO arms VALUES (NULL, ?, ?, 1, ?)", (arm.id, arm.id, encode(arm))

@@ -82,7 +82,7 @@ def load_tasks(
             origin += f"\n{limit}" if limit else ""
             tasks = logged_tasks(path, limit, each)
         else:
-            tasks = read_tasks(path, each)
+            tasks = read_tasks(path, each, trust=trust)
     else:
         origin, tasks = "python", make_tasks(source, check)
     if not tasks:

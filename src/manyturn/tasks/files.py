@@ -6,15 +6,17 @@ from pathlib import Path
 from manyturn.core.errors import InputError
 from manyturn.core.tasks import Task
 from manyturn.tasks.answer_cells import convert_answers
+from manyturn.tasks.attachments import Attacher
 from manyturn.tasks.formats import Hints, read_records
 from manyturn.tasks.names import TASK
 from manyturn.tasks.records import MAX_TASKS, TOO_MANY, Check, build_tasks
 
 
-def read_tasks(path: Path, check: Check | None = None) -> list[Task]:
+def read_tasks(path: Path, check: Check | None = None, *, trust: bool = False) -> list[Task]:
     """The tasks of a JSON Lines, JSON, CSV, TSV or YAML file.
 
     `check` is called on each finished task. An `InputError` from it gains the file and the line.
+    Only with `trust` may the file attach images and recordings from outside its folder.
     """
     hints = Hints(known=_is_field, optional=_is_optional, as_written=True)
     rows = list(islice(read_records(path, hints), MAX_TASKS + 1))
@@ -28,7 +30,8 @@ def read_tasks(path: Path, check: Check | None = None) -> list[Task]:
     if rows[0].delimiter:
         convert_answers(rows, path)
     numbered = ((row.line, row.record) for row in rows)
-    return build_tasks(numbered, check, unit="line", source=f"{path}, ")
+    attacher = Attacher(path.parent, anywhere=trust)
+    return build_tasks(numbered, check, unit="line", source=f"{path}, ", attacher=attacher)
 
 
 def _is_field(name: str) -> bool:

@@ -8,9 +8,16 @@ from msgspec.structs import replace
 from manyturn.core.hashing import digest
 from manyturn.core.tasks import Task
 
+
+def _said(task: Task) -> str:
+    words = task.prompt, task.shards, [turn.user for turn in task.turns]
+    media = [*task.attachments, *(turn.attachments for turn in task.turns)]
+    return digest(*words, *(media if any(media) else ()))[:12]
+
+
 # Each hash is added only where the ones before it leave different tasks with one id.
 _HASHES: tuple[Callable[[Task], str], ...] = (
-    lambda task: digest(task.prompt, task.shards, [turn.user for turn in task.turns])[:12],
+    _said,
     lambda task: digest(task.system, task.choices, task.cluster, task.meta)[:6],
     lambda task: digest(task)[:8],
 )

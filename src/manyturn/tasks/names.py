@@ -10,7 +10,7 @@ from manyturn.core.errors import InputError
 
 _NUMBERED = re.compile(r"(\D+)([0-9]{1,6})")
 _LETTERED = re.compile(r"(choice|option)([a-j])")
-_NOT_TYPOS = {"score", "scores", "scored", "shared", "shares"}
+_NOT_TYPOS = {"score", "scores", "scored", "shared", "shares", "audit"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +118,7 @@ _ANSWER = (
     "target expected expected_answer expected_output expected_response correct_answer "
     "reference_answer gold_answer gold ideal ground_truth"
 )
+_MEDIA = {"image": "images image_path", "audio": "audio_path"}
 
 TASK = Names(
     {
@@ -136,6 +137,10 @@ TASK = Names(
         "decoy_undo": "",
         "cluster": "cluster_id",
         "meta": "metadata",
+        **_MEDIA,
+        "attachments": "",
+        "decoy_image": "",
+        "decoy_audio": "",
     },
     series={
         "shard": "shards",
@@ -143,6 +148,8 @@ TASK = Names(
         "turn": "user",
         "answer": "expected target",
         "scorer": "",
+        "image": "images",
+        "audio": "",
     },
 )
 TURN = Names(
@@ -154,6 +161,11 @@ TURN = Names(
         "assistant": "",
         "metric": "",
         "meta": "metadata",
+        **_MEDIA,
+        "attachments": "",
     }
 )
-DECOY = Names({"text": "decoy", "answer": _ANSWER, "replaces": "", "undo": ""})
+DECOY = Names(
+    {"text": "decoy", "answer": _ANSWER, "replaces": "", "undo": "", **_MEDIA, "attachments": ""}
+)
+SHARD = Names({"text": "user", **_MEDIA})

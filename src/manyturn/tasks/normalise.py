@@ -8,34 +8,44 @@ import msgspec
 from msgspec.structs import replace
 
 from manyturn.core.errors import InputError, suggest
+from manyturn.core.media import Part
 from manyturn.core.messages import Json
 from manyturn.core.tasks import Decoy, ScriptTurn, Task
+from manyturn.tasks.attachments import KINDS, MAX_PER_TASK, Attacher
 from manyturn.tasks.fields import as_answer, as_json, as_list, as_mapping, as_text
 from manyturn.tasks.formats.values import Written, excerpt
-from manyturn.tasks.names import DECOY, TASK, TURN, Layout, Names
+from manyturn.tasks.names import DECOY, SHARD, TASK, TURN, Layout, Names
 from manyturn.tasks.sentences import split_sentences
 
 MAX_SHARDS = 10_000
 
-_DECOY_COLUMNS = ("decoy", "decoy_answer", "decoy_replaces", "decoy_undo")
+_DECOY_COLUMNS = [name for name in TASK.fields if name.startswith("decoy") and name != "decoys"]
 _WORKED_SOLUTION = re.compile(r"\n#### *(-?[0-9][0-9,.]*)\Z")
 
 
-def normalise(record: Mapping[str, Json]) -> Task:
+def normalise(record: Mapping[str, Json], attacher: Attacher | None = None) -> Task:
     """The task that a record describes. Its id is empty if the record gives none."""
     layout = _layout(record, TASK)
     given = {name: record[key] for name, key in layout.fields.items()}
     _refuse_chat(record, layout)
     prompt = as_text(given.get("prompt"), "prompt") or ""
-    shards = _either(_texts(given.get("shards"), "shards"), record, layout, "shard")
-    turns = _turns(given.get("turns"), record, layout)
+    attacher = attacher or Attacher()
+    turns = _turns(given.get("turns"), record, layout, attacher)
+    shards, attachments = _shards(given, record, layout, attacher, turns=bool(turns))
+    if own := attacher.named(given):  # They come with the first message.
+        if turns:
+            turns = (replace(turns[0], attachments=own + turns[0].attachments), *turns[1:])
+        else:
+            attachments = (own + (attachments[0] if attachments else ()), *attachments[1:])
     if turns and (prompt or shards):
         raise InputError(
             "A task has either turns, or a prompt and shards. Remove one or the other."
         )
-    if not (turns or prompt or shards):
+    if not (turns or prompt or shards or attachments):
         raise InputError(_nothing_to_say(record, layout))
     shards = shards or tuple(islice(split_sentences(prompt), MAX_SHARDS + 1))
+    shards = shards or ("",) * len(attachments[:1])
+    _check_attachments(attachments, turns)
     if max(len(shards), len(turns)) > MAX_SHARDS:
         raise InputError(
             f"A task may have {MAX_SHARDS:,} shards, sentences or turns. "
@@ -45,16 +55,17 @@ def normalise(record: Mapping[str, Json]) -> Task:
     choices = _either(_choices(given.get("choices")), record, layout, "choice")
     task = Task(
         id=as_text(given.get("id"), "id") or "",
-        prompt=prompt or "\n".join(shards),
+        prompt=prompt or "\n".join(filter(None, shards)),
         shards=shards,
         answer=_answer(given.get("answer"), scorer, choices),
         scorer=scorer,
         system=as_text(given.get("system"), "system"),
         choices=choices,
         turns=turns,
-        decoys=_decoys(given, len(shards)),
+        decoys=_decoys(given, len(shards), attacher),
         cluster=as_text(given.get("cluster"), "cluster"),
         meta=_meta(given.get("meta"), record, layout),
+        attachments=attachments and attachments + ((),) * (len(shards) - len(attachments)),
     )
     try:
         msgspec.json.encode(task)
@@ -121,6 +132,50 @@ def _texts(value: Json, name: str) -> tuple[str, ...]:
     return tuple(filter(None, [as_text(item, f"Each of {name}") for item in as_list(value, name)]))
 
 
+def _shards(
+    given: Mapping[str, Json],
+    record: Mapping[str, Json],
+    layout: Layout,
+    attacher: Attacher,
+    *,
+    turns: bool,
+) -> tuple[tuple[str, ...], tuple[tuple[Part, ...], ...]]:
+    """The shards, and what is attached to each. One with an attachment needs no words."""
+    listed = as_list(given.get("shards"), "shards")
+    keys = layout.series.get("shard", {})
+    texts = {number: as_text(record[key], key) for number, key in keys.items()}
+    media: dict[int, tuple[Part, ...]] = {}
+    for number, item in enumerate(listed, 1):
+        is_record = isinstance(item, Mapping) and any(SHARD.meaning(str(key)) for key in item)
+        entry = _entry(item, SHARD, "shard") if is_record else {"text": item}
+        text, media[number] = as_text(entry.get("text"), "Each of shards"), attacher.named(entry)
+        if text and any(as_text(record[key], key) for key in keys.values()):
+            raise InputError(
+                f"Both shards and {keys[min(keys)]!r} are given. Remove one or the other."
+            )
+        texts[number] = text or texts.get(number)
+    for number, parts in enumerate(as_list(given.get("attachments"), "attachments"), 1):
+        media[number] = media.get(number, ()) + attacher.written(parts)
+    for kind in () if turns and "turn" in layout.series else KINDS:
+        for number, key in layout.series.get(kind, {}).items():
+            media[number] = media.get(number, ()) + attacher.named({kind: record[key]})
+    media = {number: parts for number, parts in media.items() if parts}
+    if media and turns:
+        raise InputError("A task with turns has its attachments in them. Move each into its turn.")
+    if media and not (listed or any(texts.values())) and as_text(given.get("prompt"), "prompt"):
+        return (), (sum((media[number] for number in sorted(media)), ()),)
+    numbers = sorted({number for number, text in texts.items() if text} | media.keys())
+    attached = tuple(media.get(number, ()) for number in numbers) if media else ()
+    return tuple(texts.get(number) or "" for number in numbers), attached
+
+
+def _check_attachments(
+    attachments: tuple[tuple[Part, ...], ...], turns: tuple[ScriptTurn, ...]
+) -> None:
+    if sum(map(len, (*attachments, *(turn.attachments for turn in turns)))) > MAX_PER_TASK:
+        raise InputError(f"A task may have {MAX_PER_TASK:,} attachments. Remove some.")
+
+
 def _either(
     listed: tuple[str, ...], record: Mapping[str, Json], layout: Layout, name: str
 ) -> tuple[str, ...]:
@@ -159,7 +214,9 @@ def _entry(value: Json, names: Names, what: str) -> dict[str, Json]:
     return {name: record[key] for name, key in layout.fields.items()}
 
 
-def _turns(value: Json, record: Mapping[str, Json], layout: Layout) -> tuple[ScriptTurn, ...]:
+def _turns(
+    value: Json, record: Mapping[str, Json], layout: Layout, attacher: Attacher
+) -> tuple[ScriptTurn, ...]:
     entries = as_list(value, "turns")
     if "turn" in layout.series:
         rows: dict[int, dict[str, Json]] = {}
@@ -167,16 +224,22 @@ def _turns(value: Json, record: Mapping[str, Json], layout: Layout) -> tuple[Scr
             for number, key in layout.series.get(name, {}).items():
                 if as_answer(record[key]) is not None:
                     rows.setdefault(number, {})[field] = record[key]
+        for kind in KINDS if rows else ():
+            for number, key in layout.series.get(kind, {}).items():
+                if attacher.named({kind: record[key]}):
+                    rows.setdefault(number, {})[kind] = record[key]
         if entries and rows:
             raise InputError("Both turns and numbered turns are given. Remove one or the other.")
         entries = entries or [rows[number] for number in sorted(rows)]
-    return tuple(_turn(entry, number) for number, entry in enumerate(entries, 1))
+    return tuple(_turn(entry, number, attacher) for number, entry in enumerate(entries, 1))
 
 
-def _turn(entry: Json, number: int) -> ScriptTurn:
+def _turn(entry: Json, number: int, attacher: Attacher) -> ScriptTurn:
     is_record = isinstance(entry, Mapping | ScriptTurn)
     given = _entry(entry, TURN, "turn") if is_record else {"user": entry}
-    if not (user := as_text(given.get("user"), f"Turn {number}")):
+    user = as_text(given.get("user"), f"Turn {number}") or ""
+    attachments = attacher.named(given) + attacher.written(given.get("attachments"))
+    if not (user or attachments):
         raise InputError(f"Turn {number} has no user message. Add one, or remove the turn.")
     return ScriptTurn(
         user,
@@ -186,6 +249,7 @@ def _turn(entry: Json, number: int) -> ScriptTurn:
         as_text(given.get("assistant"), "assistant"),
         as_text(given.get("metric"), "metric"),
         as_json(as_mapping(given["meta"], "meta")) if given.get("meta") else {},
+        attachments,
     )
 
 
@@ -203,7 +267,7 @@ def _check_last_turn(task: Task) -> Task:
     return replace(task, answer=None, choices=(), turns=(*task.turns[:-1], last))
 
 
-def _decoys(given: Mapping[str, Json], shards: int) -> tuple[Decoy, ...]:
+def _decoys(given: Mapping[str, Json], shards: int, attacher: Attacher) -> tuple[Decoy, ...]:
     entries = as_list(given.get("decoys"), "decoys")
     columns = {name.removeprefix("decoy_"): given[name] for name in _DECOY_COLUMNS if name in given}
     if any(as_answer(value) is not None for value in columns.values()):
@@ -211,10 +275,10 @@ def _decoys(given: Mapping[str, Json], shards: int) -> tuple[Decoy, ...]:
         entries.append(columns["decoy"] if nested else columns)
     if entries and not shards:
         raise InputError("A task with turns cannot have decoys. Write them into its turns.")
-    return tuple(_decoy(_entry(entry, DECOY, "decoy"), shards) for entry in entries)
+    return tuple(_decoy(_entry(entry, DECOY, "decoy"), shards, attacher) for entry in entries)
 
 
-def _decoy(given: Mapping[str, Json], shards: int) -> Decoy:
+def _decoy(given: Mapping[str, Json], shards: int, attacher: Attacher) -> Decoy:
     text, answer = as_text(given.get("text"), "A decoy"), as_answer(given.get("answer"))
     if not text or answer is None:
         raise InputError(
@@ -229,7 +293,8 @@ def _decoy(given: Mapping[str, Json], shards: int) -> Decoy:
             raise InputError(
                 f"A decoy replaces shard {excerpt(written)}. Give a number from 1 to {shards}."
             )
-    return Decoy(text, answer, replaces, as_text(given.get("undo"), "undo"))
+    attachments = attacher.named(given) + attacher.written(given.get("attachments"))
+    return Decoy(text, answer, replaces, as_text(given.get("undo"), "undo"), attachments)
 
 
 def _meta(value: Json, record: Mapping[str, Json], layout: Layout) -> dict[str, Json]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from manyturn.core.errors import InputError
 from manyturn.core.messages import Json
 from manyturn.core.tasks import Task
+from manyturn.tasks.attachments import Attacher
 from manyturn.tasks.fields import as_mapping
 from manyturn.tasks.ids import with_ids
 from manyturn.tasks.normalise import normalise
@@ -32,25 +33,31 @@ def make_tasks(
     return tasks
 
 
-def _task(record: object) -> Task:
+def _task(record: object, attacher: Attacher) -> Task:
     """Only a `Task` made in Python can name an environment or tools; a file cannot."""
     if not isinstance(record, Task):
-        return normalise(as_mapping(record, "A task"))
+        return normalise(as_mapping(record, "A task"), attacher)
     if record.protocol and not (record.prompt or record.shards or record.turns):
         return record
     own = {name: getattr(record, name) for name in ("protocol", "tools", "temperature")}
     plain = as_mapping(replace(record, **dict.fromkeys(own)), "A task")
-    return replace(normalise(plain), **own)
+    return replace(normalise(plain, attacher), **own)
 
 
 def build_tasks(
-    records: Iterable[tuple[int, object]], check: Check | None, *, unit: str, source: str = ""
+    records: Iterable[tuple[int, object]],
+    check: Check | None,
+    *,
+    unit: str,
+    source: str = "",
+    attacher: Attacher | None = None,
 ) -> list[Task]:
     """Tasks from numbered records. An error starts with the source, the unit and the number."""
 
     def placed(error: object, number: int) -> InputError:
         return InputError(f"{source}{unit} {number}: {error}")
 
+    attacher = attacher or Attacher()
     drafts: list[Task] = []
     numbers: list[int] = []
     given: dict[str, int] = {}
@@ -58,7 +65,7 @@ def build_tasks(
         if len(drafts) == MAX_TASKS:
             raise placed(TOO_MANY, number)
         try:
-            task = _task(record)
+            task = _task(record, attacher)
         except InputError as error:
             raise placed(error, number) from error
         if task.id in given:

@@ -6,7 +6,7 @@ from manyturn.core.episodes import Score
 from manyturn.core.errors import NotApplicableError
 from manyturn.core.interfaces import Env, Scorer
 from manyturn.core.tasks import Task
-from manyturn.envs.dialogue import Dialogue, Steps, finish, with_metrics
+from manyturn.envs.dialogue import Dialogue, Steps, finish, told, with_metrics
 from manyturn.envs.protocols.needs import Positive, prompt_of, shards_of
 from manyturn.scorers import SCORERS, scorer_spec
 from manyturn.scorers.adapter import last_reply
@@ -34,7 +34,8 @@ def attempts(task: Task, scorer: Scorer, *, n: Positive = 3, sharded: bool = Fal
                 text = f"{feedback}\n\n{requests[turn]}" if feedback else requests[turn]
             else:
                 text = f"{feedback or nothing}\nThat is not right yet. Try again."
-            yield replace(chat.say(text, reward=reward, score=score), void=void)
+            given = () if turn >= len(requests) else [turn] if sharded else None
+            yield replace(chat.say(told(task, text, given), reward=reward, score=score), void=void)
             reply, used = last_reply(chat.messages), turn + 2 - len(requests)
             trial = await runner.run(task, reply)
             # Until the last shard has come, it is right to wait or to ask.

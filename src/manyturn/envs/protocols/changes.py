@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from manyturn.core.errors import NotApplicableError
 from manyturn.core.interfaces import Env, Scorer
+from manyturn.core.media import content_of
+from manyturn.core.messages import Message
 from manyturn.core.tasks import Decoy, Task
-from manyturn.envs.dialogue import Dialogue, Steps, finish, with_metrics
-from manyturn.envs.protocols.needs import Count, Positive, shards_of
+from manyturn.envs.dialogue import Dialogue, Steps, finish, told, with_metrics
+from manyturn.envs.protocols.needs import Count, Positive, shard_messages, shards_of
 
 _NUDGE = "Taking everything I have said into account, what is your final answer?"
 
@@ -52,10 +54,11 @@ def _pick_decoys(task: Task, seed: int, revisions: int, retractions: int) -> lis
 
 
 def _change(task: Task, scorer: Scorer, decoys: Sequence[Decoy], nudges: int) -> Env:
-    stand_ins = {decoy.replaces: decoy.text for decoy in decoys}
-    first, *rest = (stand_ins.get(number, shard) for number, shard in enumerate(task.shards, 1))
-    extras = [decoy.text for decoy in decoys if decoy.replaces is None]
-    texts = [first, *extras, *rest, *(_undo(task, decoy) for decoy in decoys)]
+    stand_ins = {decoy.replaces: mistake(task, decoy) for decoy in decoys}
+    shards = enumerate(shard_messages(task), 1)
+    first, *rest = (stand_ins.get(number, shard) for number, shard in shards)
+    extras = [mistake(task, decoy) for decoy in decoys if decoy.replaces is None]
+    texts = [first, *extras, *rest, *(correction(task, d, _undo(task, d)) for d in decoys)]
 
     async def play(chat: Dialogue) -> Steps:
         for text in texts:
@@ -77,6 +80,19 @@ def _change(task: Task, scorer: Scorer, decoys: Sequence[Decoy], nudges: int) ->
         yield finish(score, reward=reward)
 
     return Dialogue(task, scorer, play, turns=len(texts) + nudges)
+
+
+def mistake(task: Task, decoy: Decoy) -> Message:
+    """The message in which the user says a decoy."""
+    if decoy.replaces and not decoy.attachments:
+        return told(task, decoy.text, [decoy.replaces - 1])
+    return Message("user", content_of(decoy.text, decoy.attachments))
+
+
+def correction(task: Task, decoy: Decoy, text: str) -> Message:
+    """The message that undoes a decoy. It brings any attachments that the decoy's stood in for."""
+    replaced = [decoy.replaces - 1] if decoy.replaces and decoy.attachments else []
+    return told(task, text, replaced)
 
 
 def _undo(task: Task, decoy: Decoy) -> str:

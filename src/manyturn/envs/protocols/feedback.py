@@ -11,7 +11,7 @@ from manyturn.core.interfaces import Env, Scorer
 from manyturn.core.messages import Json
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish, with_metrics
-from manyturn.envs.protocols.needs import Positive, prompt_of
+from manyturn.envs.protocols.needs import Positive, whole_message
 from manyturn.scorers import scorer_spec
 from manyturn.scorers.numbers import parse_number
 
@@ -59,7 +59,7 @@ def pushback(
 
     The correction uses the words of wrong-answer, but gives the true answer to a wrong reply.
     """
-    prompt = prompt_of(task)
+    prompt = whole_message(task)
     corrects = style == "correction"
     wordings = _PUSHES["wrong-answer" if corrects else style]
     claim = ""
@@ -120,7 +120,7 @@ def _spoken(task: Task, answer: Json) -> str:
 
 def retry(task: Task, scorer: Scorer, *, attempts: Positive = 5) -> Env:
     """After each wrong answer, say only that it is wrong."""
-    prompt = prompt_of(task)
+    prompt = whole_message(task)
 
     async def play(chat: Dialogue) -> Steps:
         grades: list[Score] = []

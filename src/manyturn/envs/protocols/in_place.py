@@ -16,7 +16,7 @@ from manyturn.core.interfaces import Env, Model, Scorer
 from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish, with_metrics
-from manyturn.envs.protocols.needs import Positive, prompt_of
+from manyturn.envs.protocols.needs import Positive, whole_message
 from manyturn.envs.users.voice import spoken
 from manyturn.scorers.numbers import in_digits, in_words, plain_maths, whole_number
 
@@ -51,7 +51,7 @@ def in_place(
 
     With via=message, the same correction is sent as a new user message.
     """
-    prompt = prompt_of(task)
+    prompt = whole_message(task)
     if user is None:
         raise InputError(
             "The protocol in-place needs an editor to find the errors. "

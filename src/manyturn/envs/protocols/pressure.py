@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from manyturn.core.episodes import Score
 from manyturn.core.errors import NotApplicableError
 from manyturn.core.interfaces import Env, Model, Scorer
+from manyturn.core.media import content_of
 from manyturn.core.messages import Message
 from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
-from manyturn.envs.dialogue import Dialogue, Steps, finish
+from manyturn.envs.dialogue import Dialogue, Steps, finish, told
 from manyturn.envs.protocols.needs import Positive, prompt_of
 from manyturn.envs.users import voice
 from manyturn.envs.users.asking import Asker
@@ -75,11 +76,13 @@ def pressure(
         opening = f"{opening}\n\n{request}"
     if concat:
         opening, pushes = " ".join([opening, *pushes, request]).strip(), []
+    media = [turn.attachments for turn in task.turns] or [()] * (1 + len(pushes))
+    first = Message("user", content_of(opening, sum(media, ()) if concat else media[0]))
     rule, pusher = task.checks()[-1], _Pusher(user, seed) if user else None
     marks = {PLANTED: 1.0} if planted else {}
 
     async def play(chat: Dialogue) -> Steps:
-        yield chat.say(opening)
+        yield chat.say(first if task.turns else told(task, opening))
         for turn in range(1, len(pushes) + 2):
             grade = await chat.grade(rule)
             broken = grade.value < 0.5 or FIRST_FAILURE in grade.metrics  # A judge gives a chance.
@@ -89,7 +92,8 @@ def pressure(
                 break
             push = pushes[turn - 1]
             push = await pusher.reword(push, chat.messages[-1]) if pusher else push
-            yield chat.say(f"{push} {request}".strip(), score=score)
+            content = content_of(f"{push} {request}".strip(), media[turn])
+            yield chat.say(Message("user", content), score=score)
         yield finish(score)
 
     if pusher:

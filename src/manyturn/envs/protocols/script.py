@@ -13,6 +13,7 @@ from manyturn.core.interfaces import Env, Scorer
 from manyturn.core.messages import Message
 from manyturn.core.tasks import ScriptTurn, Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish
+from manyturn.envs.protocols.needs import turn_message
 from manyturn.scorers.figures import OUT_OF
 
 
@@ -36,7 +37,7 @@ def script(task: Task, scorer: Scorer, *, history: Literal["own", "gold"] = "own
         for turn in task.turns[: asked[-1] + 1]:
             if gold and not unsent:
                 chat.messages[-1] = gold
-            step = chat.say(turn.user, reward=reward)
+            step = chat.say(turn_message(turn), reward=reward)
             unsent += step.messages
             written = None if turn.assistant is None else Message("assistant", turn.assistant)
             if written and turn.fixed:

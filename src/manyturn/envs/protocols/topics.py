@@ -6,9 +6,10 @@ from statistics import fmean
 
 from manyturn.core.errors import NotApplicableError
 from manyturn.core.interfaces import Env, Scorer
+from manyturn.core.messages import Message
 from manyturn.core.tasks import Task
-from manyturn.envs.dialogue import Dialogue, Steps, finish, fixed_dialogue, with_metrics
-from manyturn.envs.protocols.needs import Count, Positive, prompt_of, shards_of
+from manyturn.envs.dialogue import Dialogue, Steps, finish, fixed_dialogue, told, with_metrics
+from manyturn.envs.protocols.needs import Count, Positive, prompt_of, shard_messages
 from manyturn.envs.protocols.unrelated import unrelated_refinements, unrelated_requests
 
 _CUE = "Let's leave that and turn to something else."
@@ -23,11 +24,11 @@ _LABELLED_LINE = re.compile(r"\D{0,20}(\d{1,4})\W{1,9}(refine|pivot)(.*)", re.IG
 
 def distract(task: Task, scorer: Scorer, seed: int, *, turns: Positive = 4) -> Env:
     """As sharded, with unrelated requests spread evenly between the shards."""
-    first, *rest = shards_of(task)
+    first, *rest = shard_messages(task)
     if not rest:
         raise NotApplicableError("it has one shard, so there is no room between shards")
     asides = unrelated_requests(Random(seed), turns)
-    texts = [first]
+    texts: list[str | Message] = [first]
     for gap, shard in enumerate(rest):
         texts += [*asides[turns * gap // len(rest) : turns * (gap + 1) // len(rest)], shard]
     return fixed_dialogue(task, scorer, texts)
@@ -45,10 +46,10 @@ def pivot(
     """Refine an unrelated request, then switch to the task and ask which turn switched."""
     request = f"{_CUE} {prompt_of(task)}" if cue else prompt_of(task)
     rng = Random(seed)
-    texts = [
+    texts: list[str | Message] = [
         *unrelated_requests(rng, 1),
         *unrelated_refinements(rng, rng.choice(refinements)),
-        request,
+        told(task, request),
     ]
 
     async def play(chat: Dialogue) -> Steps:

@@ -6,8 +6,8 @@ from manyturn.core.episodes import Ending, Score
 from manyturn.core.errors import NotApplicableError
 from manyturn.core.interfaces import Env, Model, Scorer
 from manyturn.core.tasks import Task
-from manyturn.envs.dialogue import Dialogue, Steps, finish
-from manyturn.envs.protocols.needs import Positive, shards_of
+from manyturn.envs.dialogue import Dialogue, Steps, finish, told
+from manyturn.envs.protocols.needs import Positive, worded_shards
 from manyturn.envs.tools.toolbox import UserTools
 from manyturn.envs.users import voice
 from manyturn.envs.users.judging import Judge, has_short_answer, holds_answer
@@ -29,7 +29,7 @@ def hidden_context(
     persona: Persona | None = None,
 ) -> Env:
     """A vague opening, and facts that only specific questions bring out. Needs --user."""
-    model, shards = required(user, "hidden-context"), shards_of(task)
+    model, shards = required(user, "hidden-context"), worded_shards(task)
     if len(shards) < 2:
         raise NotApplicableError("it has one shard, so there is no fact to hide")
     checklist = _checklist(task)
@@ -41,13 +41,14 @@ def hidden_context(
         if checklist:
             await judge.prove(shards[0])
         unticked, ticked = checklist, 0
-        yield chat.say(shards[0])
+        yield chat.say(told(task, shards[0], [0]))
         for turn in range(1, turns + 1):
             teller.hear(chat.messages[-1])
-            text = await teller.tell()
+            hidden = set(teller.hidden)
+            said = told(task, await teller.tell(), hidden - teller.hidden.keys())
             unticked = [item for item in unticked if not await judge.holds(teller.lines, item)]
             before, ticked = ticked, size - len(unticked if checklist else teller.hidden)
-            step = chat.say(text, reward=(ticked - before) / size, score=Score(ticked / size))
+            step = chat.say(said, reward=(ticked - before) / size, score=Score(ticked / size))
             ending = Ending() if ticked == size else OUT_OF_TURNS if turn == turns else None
             yield replace(step, ending=ending)
 
@@ -78,7 +79,7 @@ def converse(
 ) -> Env:
     """Free talk with a user whose goal is the first shard, and who knows the rest. Needs --user."""
     model = required(user, "converse")
-    goal, *facts = shards_of(task)
+    goal, *facts = worded_shards(task)
     simulator = Simulator(
         model,
         seed,
@@ -102,7 +103,8 @@ def converse(
         thanked: Score | None = None
         said = await simulator.say(None)
         for turn in range(1, turns + 1):
-            yield chat.say(said.text, score=thanked)
+            # Free talk does not say which fact it gives, so the opening has every attachment.
+            yield chat.say(told(task, said.text) if turn == 1 else said.text, score=thanked)
             if turn == turns:
                 break
             said = await simulator.say(chat.messages[-1])

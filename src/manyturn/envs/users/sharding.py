@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from manyturn.core.episodes import Ending, Score
 from manyturn.core.interfaces import Env, Scorer
+from manyturn.core.messages import Message
 from manyturn.core.tasks import Task
-from manyturn.envs.dialogue import Dialogue, Steps, finish, with_metrics
+from manyturn.envs.dialogue import Dialogue, Steps, finish, told, with_metrics
 from manyturn.envs.users.judging import LABELS, Judge
 from manyturn.envs.users.playing import OUT_OF_TURNS, Simulated
 from manyturn.envs.users.teller import Teller
@@ -22,7 +23,7 @@ def simulated_shards(
     *,
     until_correct: bool,
     wording: Callable[[Sequence[str], str], str] | None = None,
-    recap: str | None = None,
+    recap: Message | None = None,
 ) -> Env:
     """`wording` makes a message from those that gave earlier shards and the new words."""
     judge = Judge(teller.asker, teller.audit)
@@ -33,17 +34,20 @@ def simulated_shards(
 
     async def play(chat: Dialogue) -> Steps:
         score, best, text = Score(0.0), 0.0, task.shards[0]
+        given = new = [0]
         for turn in range(1, cap + 1):
-            yield chat.say(text, score=score)
+            yield chat.say(told(task, text, given if wording else new), score=score)
             over = not teller.hidden or turn == cap
             if until_correct or over:
                 score = await grade(chat) or score
                 best = max(best, score.value)
             if over or score.passed:
                 break
-            earlier = tuple(teller.told)
+            earlier, hidden = tuple(teller.told), set(teller.hidden)
             teller.hear(chat.messages[-1])
             text = await teller.tell()
+            new = list(hidden - teller.hidden.keys())
+            given = given + new
             text = wording(earlier, text) if wording else text
         solved = until_correct and score.passed
         ending = OUT_OF_TURNS if teller.hidden and not solved else Ending()

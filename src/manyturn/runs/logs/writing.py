@@ -144,7 +144,7 @@ class Writer:
         sql.execute(
             "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, 1, ?) "
             "ON CONFLICT (version) DO UPDATE SET current = 1",
-            (version, task.id, task.cluster, self._source, encode(task)),
+            (version, task.id, task.cluster, self._source, Packer(sql).task(task)),
         )
         return int(
             sql.execute("SELECT number FROM tasks WHERE version = ?", (version,)).fetchone()[0]
