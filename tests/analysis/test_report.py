@@ -64,8 +64,9 @@ def test_the_json_has_the_promised_shape_and_agrees_with_the_episodes(tmp_path):
         "completion_tokens": 120 * 15,
         "cached_tokens": 0,
         "cost_usd": None,
-        "latency_s": {"p50": 0, "p95": 0},
+        "latency_s": {"p50": None, "p95": None},
         "metrics": {},
+        "turns": arm["turns"],
     }
     paired = stats.paired_difference(full, sharded, clusters)
     (contrast,) = report["contrasts"]

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
 
+import msgspec
 import numpy as np
 
 from manyturn import stats
@@ -15,8 +16,10 @@ from manyturn.analysis.guarding.rates import guard_rates
 from manyturn.analysis.survival import survival_figures
 from manyturn.analysis.turns import TurnFigures, turn_figures
 from manyturn.core.messages import Json
+from manyturn.core.specs import spec_name
 from manyturn.envs.protocols.pressure import PLANTED
 from manyturn.runs.reader import ArmRecord, TaskRef, read_arms
+from manyturn.runs.turn_values import IN_PIECES
 from manyturn.scorers.actions.asking import ACTS, ASKS
 from manyturn.scorers.figures import OUT_OF
 
@@ -98,6 +101,7 @@ class ArmResult:
             "latency_s": {"p50": p50, "p95": p95},
             "metrics": self._metrics() | self.guard_rates,
             **({"survival": curve} if (curve := self._survival()) else {}),
+            "turns": msgspec.json.decode(msgspec.json.encode(self.turns)),
         }
 
     @cached_property
@@ -105,7 +109,17 @@ class ArmResult:
         """What happens along its conversations."""
         index = {task.version: at for at, task in enumerate(self.summaries) if self._dropped}
         dropped = [(index[task], at, of) for task, at, of in self._dropped if task in index]
-        return turn_figures(list(self.summaries.values()), clusters_of(self.summaries), dropped)
+        tasks = list(self.summaries.values())
+        return turn_figures(tasks, self._clusters, dropped, in_pieces=self._in_pieces)
+
+    @cached_property
+    def _clusters(self) -> list[str]:
+        return clusters_of(self.summaries)
+
+    @property
+    def _in_pieces(self) -> bool:
+        """Whether a wrong reply is only to be expected until the last turn."""
+        return spec_name(self.arm.protocol) in IN_PIECES
 
     @property
     def has_canary(self) -> bool:
@@ -113,9 +127,11 @@ class ArmResult:
         return any(PLANTED in each.metrics for each in self.scored)
 
     def _survival(self) -> dict[str, Json] | None:
-        tasks = zip(clusters_of(self.summaries), self.summaries.values(), strict=True)
+        tasks = zip(self._clusters, self.summaries.values(), strict=True)
         episodes = ((cluster, each) for cluster, repeats in tasks for each in repeats.values())
-        return survival_figures([pair for pair in episodes if pair[1].score is not None])
+        return survival_figures(
+            [pair for pair in episodes if pair[1].score is not None], by_grades=not self._in_pieces
+        )
 
     def _total(self, shares: Iterable[Number | None]) -> Number | None:
         known = [share for share in shares if share is not None]

@@ -111,6 +111,8 @@ def _cells(arm: Figures) -> Iterator[tuple[str, Json]]:
         if name == "survival":
             by_turn = {f"turn_{at}": share for at, share in enumerate(value["by_turn"], 1)}
             value = {"median": value["median"]} | by_turn
+        if name == "turns":  # Curves have no place in a row.
+            value = {key: value[key] for key in ("early_attempts", "noise_floor")}
         if isinstance(value, dict):
             yield from ((f"{name}.{key}", _no_formula(inner)) for key, inner in value.items())
         else:

@@ -19,7 +19,7 @@ from manyturn.analysis.contrasts import (
     is_before_and_after,
     is_worse,
 )
-from manyturn.analysis.page import Page, Transcript, spoken, tables, transcript
+from manyturn.analysis.page import Page, Table, Transcript, spoken, tables, transcript
 from manyturn.analysis.phrases import (
     arm_labels,
     arm_sentence,
@@ -27,11 +27,13 @@ from manyturn.analysis.phrases import (
     survival_sentence,
     training_sentences,
 )
+from manyturn.analysis.turn_text import turn_rows, turn_sentences
 from manyturn.core.episodes import SUCCESS, Episode
 from manyturn.core.messages import Json
 from manyturn.core.specs import spec_name
 from manyturn.envs.protocols.pressure import PLANTED
 from manyturn.runs.reader import TaskRef, read_episode
+from manyturn.scorers.figures import FIRST_FAILURE, SURVIVED
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Findings:
         figures = [result.figures for result in self.arms]
         headline = self.headline
         curves = [pair for pair in zip(self.labels, figures, strict=True) if "survival" in pair[1]]
+        # It is the finding only where a scorer or protocol sets out to measure it.
+        curves = [pair for pair in curves if {FIRST_FAILURE, SURVIVED} & pair[1]["metrics"].keys()]
         for label, arm in curves[:3]:
             headline += f" {survival_sentence(label, arm['survival'])}"
         if not self.complete:
@@ -75,7 +79,16 @@ class Findings:
             planned = sum(result.planned for result in self.arms)
             headline += f" Incomplete: {scored:,} of {planned:,} scored."
         shown = list(tables(figures, self.labels, self.contrasts)) if figures else []
-        return Page(headline, shown, self.caveats, *self._example())
+        return Page(headline, [*shown, *self._turn_tables()], self.caveats, *self._example())
+
+    def _turn_tables(self) -> Iterator[Table]:
+        named = [(label, arm.turns) for label, arm in zip(self.labels, self.arms, strict=True)]
+        if self.lead:  # Only a few arms are shown, and this one must be among them.
+            named.insert(0, named.pop(self.lead.b))
+        if rows := turn_rows(named):
+            yield Table(rows[0], rows[1:])
+        if paragraphs := turn_sentences(named):
+            yield Table(["along the turns"], [[each] for each in paragraphs])
 
     def _example(self) -> tuple[str, list[Transcript]]:
         episodes = [

@@ -57,6 +57,8 @@ def turn_figures(
     tasks: Sequence[Mapping[int, Summary]],
     clusters: Sequence[str],
     dropped: Sequence[tuple[int, int, int]] = (),
+    *,
+    in_pieces: bool = False,
 ) -> TurnFigures:
     """From each task's summaries. `dropped` holds a task's index, a fact, and of how many."""
     arm = _Episodes(tasks, clusters)
@@ -69,7 +71,7 @@ def turn_figures(
     answer_at = arm.each(lambda summary: summary.answer_at)
     return TurnFigures(
         # While a request is still arriving, replies are bound to get better.
-        score_by_turn=arm.curve(*arm.along(lambda each: each.grades), tested=not tried.any()),
+        score_by_turn=arm.curve(*arm.along(lambda each: each.grades), tested=not in_pieces),
         reply_chars=arm.curve(*arm.along(lambda summary: summary.chars), shares=False),
         drift=arm.curve(*drift, shares=False),
         drift_settles_at=equilibrium(*drift),

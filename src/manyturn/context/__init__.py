@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from manyturn.context.checking import selective, verify
 from manyturn.context.consolidating import ergo, rewrite
+from manyturn.context.drifting import drift
 from manyturn.context.focusing import focus
 from manyturn.context.guarding.guard import guard
 from manyturn.context.instructions import pin, remind
@@ -37,7 +38,7 @@ def none(inner: Model) -> Model:
 _BUILT_IN: tuple[Callable[..., Model], ...] = (
     *(none, focus, merge, user_only, recap, window, hide_observations, remind, pin),
     *(rewrite, summary, state, ergo, selective, verify, retrieve, memory_tree, lessons, route),
-    *(text_tools, guard),
+    *(text_tools, guard, drift),
 )
 
 CONTEXTS: Registry[Model] = Registry(

@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from manyturn.context.drifting import drift_of
 from manyturn.core.calls import Call
 from manyturn.core.episodes import Episode
 from manyturn.envs.users.audit import SPOILED
@@ -56,6 +57,7 @@ def summarise(episode: Episode) -> Summary:
     counted = len(usages) == len(calls)
     task, said = episode.task, turn_values.replies(episode)
     grades, first_attempt = turn_values.graded(episode, said)
+    drift = tuple(drift_of(turn.calls) for turn, _ in said)
     return Summary(
         score=float(episode.score.value) if episode.score else None,
         reason=episode.ending.reason,
@@ -75,6 +77,7 @@ def summarise(episode: Episode) -> Summary:
         unscored=episode.status == "unscored",
         chars=tuple(len(message.text) for _, message in said),
         grades=grades,
+        drift=drift if drift.count(None) < len(drift) else (),
         first_attempt=first_attempt,
         pieces=(len(task.turns or task.shards) or None) if task else None,
         answer_at=turn_values.answer_at(task) if task else None,
@@ -95,6 +98,7 @@ def _assistants_share(calls: list[Call]) -> dict[str, float]:
 
 def joined(earlier: Summary, later: Summary) -> Summary:
     """The figures of an episode, from those of its earlier and of its later turns."""
+    unmeasured = (None,) * (len(earlier.chars) - len(earlier.drift))
     return replace(
         later,
         prompt_tokens=_sum(earlier.prompt_tokens, later.prompt_tokens),
@@ -104,6 +108,7 @@ def joined(earlier: Summary, later: Summary) -> Summary:
         latencies_s=earlier.latencies_s + later.latencies_s,
         truncated_replies=earlier.truncated_replies + later.truncated_replies,
         chars=earlier.chars + later.chars,
+        drift=earlier.drift + unmeasured + later.drift if later.drift else earlier.drift,
     )
 
 

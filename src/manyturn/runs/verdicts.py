@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from manyturn.core.episodes import Arm, Episode, Score
+from manyturn.core.rollout import MAX_TURNS
 from manyturn.runs.findings import finding_at, kinds_in
 from manyturn.runs.store import Slot
 from manyturn.runs.summary import Summary
@@ -73,7 +74,7 @@ class Judged:
     def summary(self, slot: Slot, summary: Summary) -> Summary:
         metrics, score = self._figures(slot)
         if score is not None and summary.unscored:
-            summary = replace(summary, score=score, unscored=False)
+            summary = replace(summary, score=score, unscored=False, grades=self._grades(slot))
         return replace(summary, metrics=summary.metrics | metrics) if metrics else summary
 
     def episode(self, slot: Slot, episode: Episode) -> Episode:
@@ -88,6 +89,12 @@ class Judged:
         if not self.scorer:
             return arm
         return replace(arm, settings=arm.settings | {"scorer": self.scorer})
+
+    def _grades(self, slot: Slot) -> tuple[float | None, ...]:
+        """Of a judge that graded reply by reply."""
+        verdict = finding_at(self._sql, slot, self._score_kind, Verdict)
+        marks = {mark.turn: mark.score for mark in verdict.marks} if verdict else {}
+        return tuple(map(marks.get, range(1, min(max(marks, default=0), MAX_TURNS) + 1)))
 
     def _figures(self, slot: Slot) -> tuple[dict[str, float], float | None]:
         metrics: dict[str, float] = {}

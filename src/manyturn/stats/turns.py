@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyturn.core.errors import InputError
+from manyturn.stats.curves import resample
 from manyturn.stats.inputs import Clusters, Floats, Ints, cluster_codes, numbers
-from manyturn.stats.intervals import ALPHA, mean_score
+from manyturn.stats.intervals import ALPHA, score_estimate
+from manyturn.stats.sample import Sample
 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
 MAX_TURN = 1_000_000
-DRAWS = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,18 +71,22 @@ def survival_intervals(
         else:
             known = events | (index >= at)
             alive = ~(events & (index <= at))[known]
-            intervals.append(mean_score(alive[:, None].tolist(), codes[known].tolist()).interval)
+            intervals.append(score_estimate(Sample.of(alive.astype(float), codes[known])).interval)
     return intervals if codes.max() else [None] * length
 
 
 def _bootstrap(index: Ints, events: NDArray[np.bool_], codes: Ints, rng: "Generator") -> Floats:
     """The lower and the upper end of the curve, in two rows."""
-    count, curves = int(codes.max()) + 1, []
-    for _ in range(DRAWS):
-        weights = np.bincount(rng.integers(count, size=count), minlength=count)[codes]
-        at_risk = np.cumsum(np.bincount(index, weights)[::-1])[::-1]
-        curves.append(np.cumprod(1 - np.bincount(index, weights * events) / at_risk.clip(1)))
-    return np.quantile(curves, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
+    blocks, times = resample(codes, rng)
+    turns, column = np.unique(index, return_inverse=True)
+    ended, failed = np.zeros((2, times.shape[1], turns.size))
+    np.add.at(ended, (blocks, column), 1)
+    np.add.at(failed, (blocks, column), events)
+    at_risk = np.cumsum((times @ ended)[:, ::-1], axis=1)[:, ::-1]
+    curves = np.cumprod(1 - times @ failed / at_risk.clip(1), axis=1)
+    ends = np.ones((2, turns[-1] + 1))  # Only at a turn with a failure are they ever read.
+    ends[:, turns] = np.quantile(curves, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
+    return ends
 
 
 def effective_sample_size(n: int, rho: float) -> float:

@@ -11,6 +11,8 @@ from manyturn.core.interfaces import Model
 
 CHOICES_FIELD = "manyturn_choices"
 """In `Options.extra`, texts to weigh; in the reply's `extra`, the probability of each."""
+FOLLOW_FIELD = "manyturn_follow"
+"""In `Options.extra`, the token ids that the reply must have, for their log-probabilities."""
 
 
 def hf(

@@ -97,7 +97,7 @@ class Generation:
         if not np.isfinite(logits.max()):
             raise ModelError("The model gave logits that are not numbers. Try dtype=float32.")
         options, distribution = self.request.options, Distribution(logits)
-        token = distribution.sample(self._temperature, self._top_p, self._rng)
+        token = self._choose(distribution)
         self.ids.append(token)
         if options.logprobs is not None:
             self._scores.append(distribution.logprob_and_entropy(token))
@@ -109,6 +109,9 @@ class Generation:
             self.request.send(delta)
         if last:
             self.request.end(self._outcome(stopped))
+
+    def _choose(self, distribution: Distribution) -> int:
+        return distribution.sample(self._temperature, self._top_p, self._rng)
 
     def _outcome(self, stopped: bool) -> Outcome:
         prompt, reply = self.ids[: self.prompt_tokens], self.ids[self.prompt_tokens :]

@@ -9,8 +9,9 @@ import numpy as np
 from manyturn.core.calls import Options, Usage
 from manyturn.core.errors import InputError, ModelError
 from manyturn.core.messages import Message
-from manyturn.models.local import CHOICES_FIELD
+from manyturn.models.local import CHOICES_FIELD, FOLLOW_FIELD
 from manyturn.models.local.chat import Chat
+from manyturn.models.local.following import Following
 from manyturn.models.local.generation import Generation, Outcome, Request
 from manyturn.models.local.sampling import Logits
 
@@ -18,6 +19,8 @@ MAX_CHOICES = 100
 
 
 def begin(request: Request, **model: Any) -> Generation:
+    if FOLLOW_FIELD in request.options.extra:
+        return Following(request, **model)
     return (Weighing if CHOICES_FIELD in request.options.extra else Generation)(request, **model)
 
 
