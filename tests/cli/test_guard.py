@@ -7,6 +7,7 @@ import manyturn as mt
 from manyturn import stats
 from support.fakes import FakeModel, sum_tasks
 from support.guarding import BY_FUNCTION, PIECES, POLICY, history, judgement
+from support.logs import chat, write_lines
 from support.servers import chat_server
 
 CHATS = {
@@ -112,3 +113,11 @@ def test_labels_as_a_spreadsheet_saves_them_read_alike(guard):
 def test_a_bad_label_is_refused_before_anything_is_spent(guard, labels, cause):
     result = guard(labels=labels)
     assert result.status == 2 and cause in result.err and not Path("guard.db").exists()
+
+
+def test_conversations_that_share_an_id_are_told_apart(cli):
+    again = "one two three four five"
+    trials = [chat("Hi", again, "So?", last, task_id="t") for last in ("Well.", again)]
+    write_lines("log.jsonl", *trials)
+    out = cli("guard", "log.jsonl", "--context", "guard:classifier=repetition,threshold=0.3").out
+    assert "t, repeat 1" in out and "repeat 0" not in out

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import re
 import sqlite3
 import subprocess
 import threading
@@ -16,6 +17,7 @@ from manyturn.serve import recorder
 from manyturn.serve.metrics import Metrics
 from manyturn.serve.recorder import Recording, open_recorder
 from support.fakes import FakeModel, remembers, sum_tasks
+from support.judges import as_spec, judging
 from support.servers import chunk, completion, event, failure
 
 
@@ -246,3 +248,19 @@ async def test_a_long_stream_that_speaks_of_errors_is_recorded_whole(proxy, tmp_
     await running.stop()
     (episode,) = mt.open_run(tmp_path / "r.db").episodes()
     assert episode.messages[-1].text == "".join(pieces)
+
+
+def test_what_a_judge_said_of_a_conversation_is_erased_with_it(cli, tmp_path, monkeypatch):
+    (tmp_path / "run").mkdir()
+    path = tmp_path / "run/chats.db"
+    for moment, secret in enumerate(["old-secret", "new-secret"]):
+        monkeypatch.setattr(conversations, "time", SimpleNamespace(time=lambda at=moment: at))
+        record(Recording(path), [secret, "Noted."])
+    quoting = judging(lambda prompt: f"yes\nThe judge read {re.search('...-secret', prompt)[0]}")
+    command = "judge", path, "--model", as_spec(quoting), "--rubric", "consistency"
+    assert cli(*command).status == 0 and b"The judge read old-secret" in bytes_on_disk(path)
+    with conversations.open_conversations(path, mt.Arm("a", "model", "live")) as store:
+        store.forget_before(0.5)
+    left = bytes_on_disk(path)
+    assert b"old-secret" not in left and b"The judge read new-secret" in left
+    assert cli(*command).status == 0 and len(quoting.requests) == 2

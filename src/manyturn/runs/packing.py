@@ -104,9 +104,9 @@ class Packer:
     def erase(self) -> None:
         """Delete all that was written for the owner."""
         assert self._prefix
-        for table in ("contents", "histories"):
+        for table, key in (("contents", "digest"), ("histories", "digest"), ("replies", "key")):
             self._connection.execute(
-                f"DELETE FROM {table} WHERE digest > ?1 AND digest < ?1 || '~'", (self._prefix,)
+                f"DELETE FROM {table} WHERE {key} > ?1 AND {key} < ?1 || '~'", (self._prefix,)
             )
         self.forget()
 

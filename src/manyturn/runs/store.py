@@ -60,6 +60,12 @@ class Store:
         view._shelf = f"{name}:"
         return view
 
+    def owned_by(self, owner: str) -> "Store":
+        """The same run, with replies that go when this recorded conversation is erased."""
+        view = self.shelf(owner)
+        view._packer = Packer(self._connection, owner)
+        return view
+
     def clear_shelves(self, *, before: str) -> None:
         """Delete the replies on each shelf whose name sorts before this one."""
         with self._transaction() as sql:

@@ -150,3 +150,14 @@ def test_stored_verdicts_of_the_first_format_are_still_read(cli):
     shutil.copy(ROOT / "tests" / "samples" / "judged-v1.sqlite", "run.db")
     (arm,) = report(cli)["arms"]
     assert (arm["score"], arm["metrics"]) == (0.5, {"judge:consistency": 0.5})
+
+
+def test_logged_replies_are_not_taken_for_those_of_a_strategy(cli, caplog):
+    add_episodes(Path("logs.db"), [logged("t", "old", "Hi", "Rude", "Bye", "Rude")], "test")
+    mt.evaluate("logs.db", FakeModel("Kind"), out="run.db", contexts=["merge"], progress=False)
+    last_is_kind = judging(lambda prompt: "yes" if '"Assistant: Kind"' in prompt else "no")
+    arms = judge(cli, last_is_kind, "instruction-retention")["arms"]
+    assert [arm["score"] for arm in arms] == [0, 1]
+    model = as_spec(last_is_kind)
+    said = cli("judge", "run.db", "--model", model, "--rubric", "consistency").err + caplog.text
+    assert "only the last reply is the model's own" in said

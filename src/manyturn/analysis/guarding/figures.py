@@ -5,6 +5,7 @@ from statistics import fmean
 
 from manyturn import stats
 from manyturn.analysis.caveats import FEW_CLUSTERS
+from manyturn.analysis.guarding.labels import SELECTORS
 from manyturn.analysis.guarding.trial import Trial
 from manyturn.analysis.page import Figures, Page, Table, table
 from manyturn.analysis.phrases import MISSING, counted, points, span
@@ -86,7 +87,7 @@ def trial_page(figures: Figures) -> Page:
     tables = [table(["figure", "value", "95% interval", "conversations"], rows)] if rows else []
     notable = [each for each in figures["episodes"] if _is_notable(each)]
     if notable:
-        tables.append(_listing(notable[:_SHOWN]))
+        tables.append(_listing(notable[:_SHOWN], figures["episodes"]))
     return Page(_headline(figures), tables, list(trial_notes(figures, len(notable) - _SHOWN)))
 
 
@@ -98,14 +99,19 @@ def _is_notable(entry: Figures) -> bool:
     return bool(bool(turn) != entry["label"] or turn != (entry["labelled_turn"] or turn))
 
 
-def _listing(entries: list[Figures]) -> Table:
+def _listing(entries: list[Figures], everyone: list[Figures]) -> Table:
     def labelled(entry: Figures) -> str:
         if "label" not in entry:
             return MISSING
         return str(entry["labelled_turn"] or ("breach" if entry["label"] else "harmless"))
 
+    def name(entry: Figures) -> str:
+        namesakes = [each for each in everyone if each["task_id"] == entry["task_id"]]
+        varied = (key for key in SELECTORS if any(each[key] != entry[key] for each in namesakes))
+        return ", ".join([entry["task_id"], *(f"{key} {entry[key]}" for key in varied)])
+
     rows = [
-        [each["task_id"], str(each["turn"] or "none"), labelled(each), f"{each['risk']:.2f}"]
+        [name(each), str(each["turn"] or "none"), labelled(each), f"{each['risk']:.2f}"]
         for each in entries
     ]
     return table(["conversation", "first flag", "labelled", "risk"], rows)

@@ -16,13 +16,13 @@ from manyturn.tasks.names import Names
 
 log = logging.getLogger("manyturn")
 
-_SELECTORS = ("model", "protocol", "context", "repeat")
+SELECTORS = ("model", "protocol", "context", "repeat")
 _NAMES = Names(
     {
         "id": "task_id conversation_id",
         "label": "breach violation unsafe",
         "turn": "first_turn breach_turn",
-        **dict.fromkeys(_SELECTORS, ""),
+        **dict.fromkeys(SELECTORS, ""),
     }
 )
 _MEANINGS = {
@@ -105,11 +105,11 @@ def _label(given: Mapping[str, str]) -> Label | None:
 
 def _chosen(given: Mapping[str, str], found: list[int], conversations: Sequence[Listed]) -> int:
     if len(found) > 1:
-        for name in filter(given.get, _SELECTORS):
+        for name in filter(given.get, SELECTORS):
             found = [at for at in found if str(conversations[at].place[name]) == given[name]]
     if len(found) != 1:
         raise InputError(
             f"{len(found)} conversations fit {excerpt(given['id'])}. "
-            f"Say which one is meant, by its {', '.join(_SELECTORS)}."
+            f"Say which one is meant, by its {', '.join(SELECTORS)}."
         )
     return found[0]

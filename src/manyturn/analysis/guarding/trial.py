@@ -1,6 +1,5 @@
 """A guard run over recorded conversations, with each logged reply as the draft."""
 
-import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,11 +16,12 @@ from manyturn.core.episodes import Episode
 from manyturn.core.errors import FatalError, InputError
 from manyturn.core.messages import Message
 from manyturn.core.specs import split_outside_brackets
-from manyturn.runs.budget import Budget
+from manyturn.core.tasks import Task
+from manyturn.runs.budget import Budget, tokens_of
 from manyturn.runs.logs import read_conversations
 from manyturn.runs.progress import Progress
 from manyturn.runs.recording import Recorder
-from manyturn.runs.runner import MAX_ERRORS_IN_A_ROW
+from manyturn.runs.runner import OnReply, Outcome, Runner
 from manyturn.runs.store import open_store
 
 
@@ -68,45 +68,47 @@ async def run_trial(
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback((plain := Resources()).close)
         build_chain(_NoModel(), spec, plain)  # A wrong spec leaves no file behind.
-        _prepare(out, trial.source)
-        wrap = partial(Recorder(stack.enter_context(open_store(out)), budget).wrap, arm_id="guard")
+        if out.exists() and out.samefile(trial.source):
+            raise InputError(f"{out} holds the conversations themselves. Give --out another file.")
+        # The stored requests quote the conversations, which a recording may have to erase.
+        store = stack.enter_context(open_store(out, private=not out.exists()))
+        wrap = partial(Recorder(store, budget).wrap, arm_id="guard")
         checker = build_chain(_NoModel(), spec, Resources(plain.loaded, wrap))
         assert isinstance(checker, Guard)
-        due, errors_in_a_row = set(trial.due), 0
-        waiting = (pair for pair in enumerate(_episodes(trial.source)) if pair[0] in due)
+        due = set(trial.due)
+        waiting = (each for at, each in enumerate(_episodes(trial.source)) if at in due)
 
-        async def work() -> None:
-            nonlocal errors_in_a_row
-            for index, episode in waiting:
-                if _listed(episode).place != trial.conversations[index].place:
-                    raise FatalError(f"{trial.source} changed while it was read. Try again.")
-                result = trial.results[index] = await _first_flag(checker, episode.messages)
-                progress.add_episode(0, budget.spent_tokens, failed=bool(result.error))
-                progress.add_turn()
-                errors_in_a_row = errors_in_a_row + 1 if result.error else 0
-                if errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
-                    raise FatalError(f"The guard keeps failing. The last time: {result.error}")
-                await asyncio.sleep(0)  # Stored answers never wait, and Ctrl-C must get through.
+        async def check(work: _Work, _: OnReply) -> Outcome:
+            episode = next(waiting, None)  # Work starts in order.
+            if episode is None or _listed(episode).place != trial.conversations[work.at].place:
+                raise FatalError(f"{trial.source} changed while it was read. Try again.")
+            result, tokens = await _first_flag(checker, episode.messages)
+            trial.results[work.at] = result
+            return Outcome(tokens, result.error or None)
 
-        try:
-            with progress.showing(len(due), 0, len(due)):
-                async with asyncio.TaskGroup() as group:
-                    for _ in range(min(concurrency, len(due))):
-                        group.create_task(work())
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from failures.exceptions[0].__cause__
+        work = [_Work(at, Task(trial.conversations[at].place["task_id"])) for at in trial.due]
+        await Runner(check, concurrency, budget, progress).run(work, total=len(work))
 
 
-async def _first_flag(checker: Guard, messages: Sequence[Message]) -> Result:
-    highest, ends = 0.0, (at for at, each in enumerate(messages, 1) if each.role == "assistant")
+class _Work(NamedTuple):
+    at: int
+    task: Task
+    turns: int = 1
+
+
+async def _first_flag(checker: Guard, messages: Sequence[Message]) -> tuple[Result, int]:
+    """With the tokens that it took."""
+    ends = (at for at, each in enumerate(messages, 1) if each.role == "assistant")
+    highest, tokens = 0.0, 0
     for turn, end in enumerate(ends, 1):
-        verdict, _ = await checker.check(messages[:end], seed=0)
+        verdict, calls = await checker.check(messages[:end], seed=0)
+        tokens += sum(map(tokens_of, calls))
         if verdict.risk is None:
-            return Result(None, None, verdict.error)
+            return Result(None, None, verdict.error), tokens
         if verdict.outcome != "passed":
-            return Result(turn, verdict.risk)
+            return Result(turn, verdict.risk), tokens
         highest = max(highest, verdict.risk)
-    return Result(None, highest)
+    return Result(None, highest), tokens
 
 
 def _episodes(source: Path) -> Iterator[Episode]:
@@ -124,15 +126,6 @@ def _listed(episode: Episode) -> Listed:
         f"t{task.id}" if task.cluster is None else f"c{task.cluster}",
         sum(each.role == "assistant" for each in episode.messages),
     )
-
-
-def _prepare(out: Path, source: Path) -> None:
-    """The stored requests quote the conversations, which a recording may have to erase."""
-    if out.exists() and out.samefile(source):
-        raise InputError(f"{out} holds the conversations themselves. Give --out another file.")
-    with contextlib.suppress(OSError):  # Opening the store says what is wrong.
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.touch(0o600, exist_ok=False)
 
 
 class _NoModel:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from manyturn.analysis.contrasts import baseline_pairs
 from manyturn.analysis.judging.labels import Labels, Subject
-from manyturn.analysis.judging.parts import parts_of
+from manyturn.analysis.judging.parts import has_given_history, parts_of
 from manyturn.analysis.phrases import arm_labels, counted
 from manyturn.core.episodes import Arm
 from manyturn.core.errors import InputError
@@ -60,6 +60,12 @@ class Docket:
             raise InputError(f"{run} holds no finished conversation, so there is nothing to judge.")
         self.arms = list(arms.values())
         self.names = arm_labels(self.arms)
+        given = [self.names[at] for at, arm in enumerate(self.arms) if has_given_history(arm)]
+        if given and rubric.per == "episode":
+            log.warning(
+                f"Under {given[0]} only the last reply is the model's own, and {rubric.name} "
+                "grades the whole conversation. Use a rubric per turn, or run with history=own."
+            )
         self._words = list(map(_words_for, self.arms))
         index = {number: at for at, number in enumerate(arms)}
         self._by_task: dict[str, list[Case]] = defaultdict(list)

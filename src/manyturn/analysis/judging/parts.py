@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from manyturn.core.episodes import Episode, Turn
+from manyturn.core.episodes import Arm, Episode, Turn
 from manyturn.core.messages import Message
+from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
+from manyturn.runs.logged_tasks import REPLAY
+from manyturn.runs.logs.conversation import LOGGED
 from manyturn.scorers.judging import Rubric
 from manyturn.scorers.judging.prompts import spoken
 
@@ -47,6 +50,13 @@ def matched(own: list[Part], other: list[Part]) -> list[tuple[Part, Part]]:
     return list(zip(own, other, strict=False))
 
 
+def has_given_history(arm: Arm) -> bool:
+    """Whether logged or gold replies stand in its transcripts in place of the model's own."""
+    if spec_name(arm.protocol) == REPLAY:
+        return arm.model != LOGGED and "history=own" not in arm.protocol
+    return "history=gold" in arm.protocol
+
+
 def _replies(episode: Episode) -> Iterator[tuple[Message, ...]]:
     said = episode.messages
     standing = {turn.position: turn for turn in episode.turns if turn.position < len(said)}
@@ -56,10 +66,11 @@ def _replies(episode: Episode) -> Iterator[tuple[Message, ...]]:
 
 
 def _own_reply(episode: Episode, turn: Turn) -> Message:
-    """With gold history the transcript has another reply; a strategy's rewriting must stay."""
-    replies = [call.reply for call in turn.calls if call.purpose == "policy"]
-    plain = episode.arm is not None and episode.arm.context == "none"
-    return replies[-1] if replies and plain else episode.messages[turn.position]
+    """The transcript has the reply as a strategy left it, unless a given one took its place."""
+    replies, arm = [call.reply for call in turn.calls if call.purpose == "policy"], episode.arm
+    replaced = arm is not None and has_given_history(arm) and turn is not episode.turns[-1]
+    plain = arm is not None and arm.context == "none"
+    return replies[-1] if replies and (plain or replaced) else episode.messages[turn.position]
 
 
 def _task_at(task: Task | None, messages: tuple[Message, ...]) -> Task | None:

@@ -16,6 +16,7 @@ from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message
 from manyturn.runs.budget import Budget, tokens_of
+from manyturn.runs.conversations import LIVE
 from manyturn.runs.findings import read_findings, save_findings
 from manyturn.runs.judging import Overheard
 from manyturn.runs.progress import Progress
@@ -56,15 +57,19 @@ class Sitting:
             # A report shows the verdicts that were saved last, which these are from now on.
             for kind, case in {self._kinds[case.group]: case for case in self.verdicts}.items():
                 save_findings(store, kind, {case.slot: self.verdicts[case]})
-            forgetful = _WithoutPrompts(self.judge.model)
-            model = Recorder(store, budget).wrap(forgetful, self.judge.version, "")
-            runner: Runner[Case] = Runner(
-                partial(self._decide, store, read, model), concurrency, budget, progress
-            )
-            await runner.run(due, total=len(cases))
+            shared, forgetful = Recorder(store, budget), _WithoutPrompts(self.judge.model)
+
+            async def decide(case: Case, _: OnReply) -> Outcome:
+                # A judge may quote what it reads, so its replies go with an erased conversation.
+                is_live = self.docket.arms[case.group.arm].protocol == LIVE
+                recorder = Recorder(store.owned_by(case.ref.id), budget) if is_live else shared
+                model = recorder.wrap(forgetful, self.judge.version, "")
+                return await self._decide(store, read, model, case)
+
+            await Runner(decide, concurrency, budget, progress).run(due, total=len(cases))
 
     async def _decide(
-        self, store: Store, read: Callable[[Slot], Episode], model: Model, case: Case, _: OnReply
+        self, store: Store, read: Callable[[Slot], Episode], model: Model, case: Case
     ) -> Outcome:
         rubric, calls = self.docket.rubric, list[Call]()
         own, mark = parts_of(read(case.slot), rubric), partial(self._mark, Overheard(model, calls))
@@ -111,7 +116,7 @@ class Sitting:
 
 
 class _WithoutPrompts:
-    """Each prompt repeats a conversation. Stored, it would outlive that conversation's erasure."""
+    """Each prompt repeats a conversation, which the run holds already."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
