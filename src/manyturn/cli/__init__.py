@@ -23,6 +23,7 @@ from manyturn.cli.report import report
 from manyturn.cli.serve import serve
 from manyturn.cli.train import train
 from manyturn.cli.tune import tune
+from manyturn.cli.view import view
 from manyturn.core.errors import FatalError, ManyturnError
 
 
@@ -44,6 +45,7 @@ _COMMANDS = {
     "demo": demo,
     "eval": evaluate,
     "report": report,
+    "view": view,
     "compare": compare,
     "import": import_logs,
     "export": export,

@@ -1,0 +1,1 @@
+"""The web page that shows runs and training folders, served or saved as one file."""
