@@ -106,6 +106,13 @@ def episode_reader(path: Path) -> Iterator[Callable[[Slot], Episode]]:
         yield lambda slot: _episode(sql, judged, sql.execute(query, slot).fetchall()[0])
 
 
+def episode_at(sql: sqlite3.Connection, judged: Judged, slot: Slot) -> Episode | None:
+    """For a reader with queries of its own. `None` if the slot is empty or superseded."""
+    query = f"{_EPISODES} AND (task, arm, repeat, branch) = (?, ?, ?, ?)"
+    rows = sql.execute(query, slot).fetchall()
+    return _episode(sql, judged, rows[0]) if rows else None
+
+
 def read_stored_tasks(path: Path) -> list[Task]:
     """Every task that the run holds, in each of its versions."""
     with database.reading(path) as sql:

@@ -90,6 +90,12 @@ class Judged:
             return arm
         return replace(arm, settings=arm.settings | {"scorer": self.scorer})
 
+    def verdicts(self, slot: Slot) -> dict[str, Verdict]:
+        """The latest by each rubric, under the name of its metric."""
+        kinds = self._kinds.items()
+        found = {name: finding_at(self._sql, slot, kind, Verdict) for name, kind in kinds}
+        return {name: verdict for name, verdict in found.items() if verdict}
+
     def _grades(self, slot: Slot) -> tuple[float | None, ...]:
         """Of a judge that graded reply by reply."""
         verdict = finding_at(self._sql, slot, self._score_kind, Verdict)
