@@ -19,7 +19,7 @@ _BASELINES: dict[str, Callable[[Arm], bool]] = {
     "protocol": lambda arm: arm.protocol == "full",
     "context": lambda arm: arm.context == "none",
     "model": lambda arm: arm.model == BEFORE,
-    "settings": lambda arm: False,
+    "settings": lambda arm: "voice" not in arm.settings,
 }
 FACTORS = tuple(_BASELINES)
 
@@ -75,6 +75,18 @@ def baseline_pairs(arms: Sequence[Arm]) -> Iterator[tuple[int, int]]:
             baseline = next((i for i in peers if is_baseline(arms[i])), peers[0])
             if baseline != index:
                 yield baseline, index
+    # Speech behind a recogniser is set against plain text, if there is none with its strategies.
+    for index, arm in enumerate(arms):
+        if "voice" in arm.settings:
+            written = {key: value for key, value in arm.settings.items() if key != "voice"}
+            twins = {
+                other.context: at
+                for at, other in enumerate(arms)
+                if (other.model, other.protocol, other.settings)
+                == (arm.model, arm.protocol, written)
+            }
+            if arm.context not in twins and "none" in twins:
+                yield twins["none"], index
     # A replay is also set against what was logged, whatever its strategy.
     for logged in (index for index, arm in enumerate(arms) if arm.model == LOGGED):
         for index, arm in enumerate(arms):

@@ -27,12 +27,18 @@ def arm_labels(arms: Sequence[Arm]) -> list[str]:
         if arm.context != "none":
             words.append(f"with {arm.context}")
         if varied:
-            settings = (f"{key}={arm.settings.get(key, 'default')}" for key in varied)
+            settings = (_setting(arm, key) for key in varied)
             words.append(f"({', '.join(settings)})")
         if "stage" in arm.settings:
             words.append(f"({arm.settings['stage']})")
         labels.append(" ".join(words))
     return labels
+
+
+def _setting(arm: Arm, key: str) -> str:
+    if key == "voice":
+        return str(arm.settings.get(key, "text"))
+    return f"{key}={arm.settings.get(key, 'default')}"
 
 
 def points(value: float | None, *, signed: bool = False) -> str:

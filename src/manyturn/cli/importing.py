@@ -1,7 +1,7 @@
 """`manyturn import`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from manyturn.cli.output import Exit, notify, print_json, until_stopped
 from manyturn.core.errors import InputError
@@ -25,6 +25,7 @@ def import_logs(
     format: str | None = None,
     tasks: str | None = None,
     scorer: str | None = None,
+    user_channel: Literal[1, 2] = 1,
     skip_bad: bool = False,
     redact: bool = False,
     redact_pattern: list[str] | None = None,
@@ -37,12 +38,13 @@ def import_logs(
     The same command again adds nothing.
 
     Args:
-        files: JSON, JSON Lines, CSV or Parquet; also gzipped or zipped.
+        files: JSON, JSON Lines, CSV or Parquet; also gzipped or zipped. Or two-channel recordings.
         out: The run, new or not.
         format: Refuse any other: openai, anthropic, sharegpt, chatgpt, table, tau-bench,
             lost-in-conversation, otel, replies or episodes. By default the content decides.
         tasks: Match the recorded replies to these tasks, and score them. As in eval.
         scorer: A scorer for all of those tasks, in place of their own.
+        user_channel: The channel of a recording that has the user; 1 is the left.
         skip_bad: Name and skip a bad record, instead of importing nothing.
         redact: Keep e-mail addresses, phone and card numbers and keys out of the run.
         redact_pattern: A regular expression to redact as well. Implies --redact. Repeatable.
@@ -65,7 +67,12 @@ def import_logs(
         with confinement(not no_sandbox):
             chosen = load_tasks(tasks, scorer=scorer, trust=trust) if tasks else None
             return importing.import_logs(
-                files, out, format=format, tasks=chosen, skip_bad=skip_bad, redactor=redactor
+                *(files, out),
+                format=format,
+                tasks=chosen,
+                skip_bad=skip_bad,
+                redactor=redactor,
+                user_channel=user_channel,
             )
 
     result, stopped = until_stopped(work)

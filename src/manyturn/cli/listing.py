@@ -12,8 +12,9 @@ def list_parts(kind: str | None = None, /, *, json: bool = False) -> None:
     """List what a spec can name, with the options of each.
 
     Args:
-        kind: One of models, tasks, protocols, tools, contexts, scorers and rubrics; or, for
-            training, recipes, samplers, rewards, filters, estimators and losses. All by default.
+        kind: One of models, tasks, protocols, tools, contexts, scorers, voices and rubrics; or,
+            for training, recipes, samplers, rewards, filters, estimators and losses. All by
+            default.
         json: Print JSON.
     """
     from manyturn.core.registry import KINDS, TRAINING_KINDS, parse_kind
@@ -39,8 +40,9 @@ def _evaluation_parts() -> _Catalogues:
     from manyturn.runs.taskset import TASKS
     from manyturn.scorers import SCORERS
     from manyturn.scorers.judging import rubric_files
+    from manyturn.speech.voices import VOICES
 
-    registries = (MODELS, TASKS, PROTOCOLS, TOOLS, CONTEXTS, SCORERS)
+    registries = (MODELS, TASKS, PROTOCOLS, TOOLS, CONTEXTS, SCORERS, VOICES)
     parts = {registry.kind: registry.catalogue() for registry in registries}
     return {**parts, "rubrics": rubric_files.catalogue()}
 

@@ -15,6 +15,7 @@ from manyturn.context.restating import merge, recap, user_only
 from manyturn.context.retrieval import retrieve
 from manyturn.context.routing import route
 from manyturn.context.text_tools import text_tools
+from manyturn.context.transcribing import transcribe
 from manyturn.context.tree import memory_tree
 from manyturn.context.trimming import hide_observations, window
 from manyturn.core.calls import Options, Reply
@@ -38,7 +39,7 @@ def none(inner: Model) -> Model:
 _BUILT_IN: tuple[Callable[..., Model], ...] = (
     *(none, focus, merge, user_only, recap, window, hide_observations, remind, pin),
     *(rewrite, summary, state, ergo, selective, verify, retrieve, memory_tree, lessons, route),
-    *(text_tools, guard, drift),
+    *(transcribe, text_tools, guard, drift),
 )
 
 CONTEXTS: Registry[Model] = Registry(
@@ -52,8 +53,8 @@ def build_chain(model: Model, spec: str, resources: Resources) -> Model:
     """Wrap a model in `first+second`, of which the first sees a request first."""
     links = [(link, CONTEXTS.find(link)) for link in split_outside_brackets(spec, "+")]
     for position, (link, part) in reversed(list(enumerate(links))):
-        # A guard rewrites nothing, so what follows only guards is as good as first.
-        later = any(earlier.factory is not guard for _, earlier in links[:position])
+        # These two keep every message, so what follows only them is as good as first.
+        later = any(earlier.factory not in (guard, transcribe) for _, earlier in links[:position])
         if later and part.factory is guard:
             raise InputError(
                 "guard must see the whole conversation and every reply, which the strategy "

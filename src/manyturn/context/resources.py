@@ -10,6 +10,7 @@ from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
 from manyturn.models import close_model, load_model
 from manyturn.models.embeddings import load_embedder
+from manyturn.models.recognisers import load_recogniser
 from manyturn.scorers.judging import load_judge
 from manyturn.scorers.judging.scorer import JudgeModel
 
@@ -50,6 +51,10 @@ class Resources:
     def classifier(self, spec: str, label: str | None) -> Model:
         key = f"classifier={spec},label={label}"
         return self._load(key, spec, lambda each: load_classifier(each, label))
+
+    def recogniser(self, spec: str, language: str | None) -> Model:
+        key = f"recogniser={spec},language={language}"
+        return self._load(key, spec, lambda each: load_recogniser(each, language))
 
     async def close(self) -> None:
         for model, _ in self.loaded.values():

@@ -14,6 +14,8 @@ Json: TypeAlias = Any
 
 WRITTEN_FIELD = "manyturn_written"
 """In `extra`: calls as a local model wrote them, so the next prompt extends what it sampled."""
+TRANSCRIPT = "transcript"
+"""In an audio part: the words that were said. A run withholds them from the model under test."""
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):
@@ -59,10 +61,10 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
 
     @property
     def text(self) -> str:
-        """What the message says in words, without reasoning, images or audio."""
+        """What the message says in words, with those of a recording if they are known."""
         if self.content is None or isinstance(self.content, str):
             return self.content or ""
-        return "\n".join(part.get("text", "") for part in self.content if part["type"] == "text")
+        return "\n".join(words for part in self.content if (words := _words(part)) is not None)
 
     @cached_property
     def digest(self) -> str:
@@ -108,6 +110,13 @@ class _KnownFields(Struct):
     tool_calls: tuple[dict[str, Json], ...] | None = None
     tool_call_id: str | None = None
     reasoning: str | None = None
+
+
+def _words(part: Mapping[str, Json]) -> str | None:
+    if part["type"] == "text":
+        return str(part.get("text", ""))
+    words = part.get(TRANSCRIPT) if part["type"] == "input_audio" else None
+    return words if isinstance(words, str) else None
 
 
 def _is_part(part: Mapping[str, Json]) -> bool:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 TRAINING_KINDS = ("samplers", "rewards", "filters", "estimators", "losses")
-KINDS = ("models", "tasks", "protocols", "tools", "contexts", "scorers", *TRAINING_KINDS)
+KINDS = ("models", "tasks", "protocols", "tools", "contexts", "scorers", "voices", *TRAINING_KINDS)
 
 T = TypeVar("T")
 Factory = TypeVar("Factory", bound=Callable[..., Any])
@@ -144,11 +144,11 @@ class Registry(Generic[T]):
             factory = self.factory(spec.name)
             revision = "" if factory is self.builtin.get(spec.name) else _source_hash(factory)
         parameters = inspect.signature(factory).parameters
-        takes_target = any(each.kind is each.POSITIONAL_ONLY for each in parameters.values())
+        targets = [each for each in parameters.values() if each.kind is each.POSITIONAL_ONLY]
         options = self.options(factory)
-        if takes_target and not spec.target:
+        if targets and targets[0].default is targets[0].empty and not spec.target:
             raise InputError(f"{text!r} is incomplete. {summary(factory)}")
-        if spec.target is not None and not takes_target:
+        if spec.target is not None and not targets:
             raise InputError(
                 f"In {text!r}, {spec.target!r} is not key=value. "
                 f"The options of {spec.name} are: {', '.join(options) or 'none'}."

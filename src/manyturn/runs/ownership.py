@@ -20,7 +20,7 @@ def note_own(run: Path, plan: Plan) -> None:
     specs = set(specs_of(plan.tasks.by_version.values()))
     for arm in (each.arm for each in plan.arms):
         specs |= {arm.model, arm.protocol, arm.context}
-        specs |= {str(arm.settings.get(side, "")) for side in ("user", "tools")}
+        specs |= {str(arm.settings.get(side, "")) for side in ("user", "tools", "voice")}
     with contextlib.suppress(OSError, RuntimeError):
         for mark in (_mark(run, spec) for spec in specs if needs_trust(spec)):
             mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

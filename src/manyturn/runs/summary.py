@@ -11,6 +11,7 @@ from manyturn.core.calls import Call
 from manyturn.core.episodes import Episode
 from manyturn.envs.users.audit import SPOILED
 from manyturn.runs import turn_values
+from manyturn.runs.listening import speech_figures
 
 Number = TypeVar("Number", int, float)
 
@@ -61,7 +62,8 @@ def summarise(episode: Episode) -> Summary:
     return Summary(
         score=float(episode.score.value) if episode.score else None,
         reason=episode.ending.reason,
-        metrics=episode.score.metrics | _assistants_share(calls) if episode.score else {},
+        metrics=(episode.score.metrics | _assistants_share(calls) if episode.score else {})
+        | speech_figures(episode),
         prompt_tokens=sum(usage.prompt_tokens for usage in usages) if counted else None,
         completion_tokens=sum(usage.completion_tokens for usage in usages) if counted else None,
         cached_tokens=sum(usage.cached_tokens for usage in usages) if counted else None,

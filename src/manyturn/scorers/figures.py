@@ -6,7 +6,7 @@ FIRST_FAILURE = "first_failure_turn"
 SURVIVED = "turns_survived"
 
 
-def pooled(name: str, hits: float, count: int) -> dict[str, float]:
+def pooled(name: str, hits: float, count: float) -> dict[str, float]:
     """A share that a report pools over all that was counted; nothing if there was nothing."""
     return {name: hits / count, name + OUT_OF: float(count)} if count else {}
 

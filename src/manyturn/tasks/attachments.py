@@ -9,7 +9,7 @@ from pathlib import Path
 
 from manyturn.core.errors import InputError
 from manyturn.core.media import Kind, Part, audio_part, check_size, data_of, image_part, kind_of
-from manyturn.core.messages import Json
+from manyturn.core.messages import TRANSCRIPT, Json
 from manyturn.tasks.fields import as_list, as_text
 from manyturn.tasks.formats.values import excerpt
 
@@ -51,6 +51,13 @@ class Attacher:
         make = image_part if kind == "image" else audio_part
         if isinstance(value, dict) and kind_of(value) == kind:
             return self.written([value])[0]
+        if kind == "audio" and isinstance(value, dict):
+            words = as_text(value.get(TRANSCRIPT), TRANSCRIPT)
+            if value.keys() != {"path", TRANSCRIPT} or not words or isinstance(value["path"], dict):
+                raise InputError(
+                    f"The audio is {excerpt(value)}. Give a path, or its `path` and `transcript`."
+                )
+            return self._part(value["path"], kind) | {TRANSCRIPT: words}
         if isinstance(value, bytes):
             return make(value)
         if kind == "image" and hasattr(value, "getpixel") and hasattr(value, "save"):  # pillow

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from manyturn.core.interfaces import Env
+from manyturn.envs.protocols.barge_in import barge_in
 from manyturn.envs.protocols.changes import retract, revise
 from manyturn.envs.protocols.feedback import pushback, retry
 from manyturn.envs.protocols.in_place import in_place
@@ -15,6 +16,7 @@ from manyturn.envs.protocols.topics import distract, pivot
 _BUILT_IN = (
     *(full, concat, sharded, recap, snowball),
     *(revise, retract, distract, pivot, pushback, pressure, retry, in_place, script, replay),
+    barge_in,
 )
 
 PROTOCOLS: dict[str, Callable[..., Env]] = {

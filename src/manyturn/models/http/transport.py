@@ -51,11 +51,12 @@ class Transport:
         self._timeout = aiohttp.ClientTimeout(timeout_s, connect=_CONNECT_S)
         self._last_success = -math.inf
 
-    def beside(self, route: str) -> "Transport":
+    def beside(self, route: str, headers: Mapping[str, str] | None = None) -> "Transport":
         """A transport to another route of an OpenAI-style server, with the same key."""
         url = urlsplit(self.endpoint.url)
         path = f"{url.path.removesuffix('/chat/completions')}/{route}"
         endpoint = replace(self.endpoint, url=url._replace(path=path).geturl())
+        endpoint = replace(endpoint, headers={**endpoint.headers, **(headers or {})})
         return Transport(endpoint, timeout_s=self._timeout_s, retries=self._retries)
 
     async def post(

@@ -72,6 +72,7 @@ def import_logs(
     tasks: TaskSet | None = None,
     skip_bad: bool = False,
     redactor: Redactor | None = None,
+    user_channel: int = 1,
 ) -> Imported:
     """Read and check every file, and only then write. Calling it again adds what is missing.
 
@@ -93,7 +94,12 @@ def import_logs(
             print(f"{count:,} conversations read", file=sys.stderr)
 
     with open_logs(
-        paths, format=format, on_bad=on_bad, on_read=on_read, bare_replies=bool(tasks)
+        paths,
+        format=format,
+        on_bad=on_bad,
+        on_read=on_read,
+        bare_replies=bool(tasks),
+        user_channel=user_channel,
     ) as logs:
         result.formats = logs.formats
         if tasks:

@@ -26,7 +26,7 @@ _CALLING = "calling"
 _ROLES = {
     name: role
     for role, names in {
-        "user": "user human customer client prompter visitor",
+        "user": "user human customer client caller prompter visitor",
         "assistant": "assistant gpt chatgpt model ai bot chatbot agent bard bing claude",
         "system": "system",
         "developer": "developer",

@@ -20,7 +20,7 @@ from manyturn.runs.logs.conversation import MAX_MESSAGES, REWARD, Conversation
 from manyturn.runs.logs.detecting import READERS, check_format, detect, is_total, records
 from manyturn.runs.logs.fields import Fields
 from manyturn.runs.logs.messages import in_words
-from manyturn.runs.logs.readers import openai, otel, table
+from manyturn.runs.logs.readers import openai, otel, table, timed
 from manyturn.runs.logs.spool import Spool
 from manyturn.runs.reader import read_episodes
 from manyturn.tasks.formats.stream import stream_files
@@ -44,6 +44,7 @@ class _File:
     has_whole_records: bool = False
     rewards_are_scores: bool = True
     has_odd_rewards: bool = False
+    has_odd_times: bool = False
     rows: table.Table | None = None
 
 
@@ -55,6 +56,7 @@ def open_logs(
     on_bad: Callable[[str], None] = refuse,
     on_read: Callable[[int], None] = lambda count: None,
     bare_replies: bool = False,
+    user_channel: int = 1,
 ) -> Iterator["Logs"]:
     """`on_bad` hears of each bad record, which is skipped if it returns.
 
@@ -62,7 +64,7 @@ def open_logs(
     """
     with contextlib.ExitStack() as stack:
         logs = Logs(stack, format and check_format(format), on_bad, on_read, bare_replies)
-        logs.read(paths)
+        logs.read(paths, user_channel)
         yield logs
 
 
@@ -85,12 +87,14 @@ class Logs:
         self._files: list[_File] = []
         self._bare_replies = bare_replies
 
-    def read(self, paths: Sequence[Path]) -> None:
+    def read(self, paths: Sequence[Path], user_channel: int) -> None:
         for path in paths:
             if is_run(path):
                 lines = (episode_record(episode) for episode in read_episodes(path))
                 whole = (Conversation((), exported=line, place=str(path)) for line in lines)
                 self._keep(self._file(str(path)), "episodes", whole)
+            elif timed.is_recording(path):
+                self._read_recording(path, user_channel)
             else:
                 for name, items in stream_files(path, _HINTS, _CHATGPT_FILES):
                     self._read_file(self._file(name), items)
@@ -106,6 +110,16 @@ class Logs:
     def _file(self, name: str) -> _File:
         self._files.append(_File(name, len(self._files)))
         return self._files[-1]
+
+    def _read_recording(self, path: Path, user_channel: int) -> None:
+        try:
+            if self._format:
+                raise InputError(f"This is a recording, not {self._format}. Leave out --format.")
+            conversation = timed.read_recording(path, user_channel)
+        except InputError as error:
+            self._on_bad(f"{path}: {error}")
+        else:
+            self._keep(self._file(str(path)), "recording", [conversation])
 
     def _read_file(self, file: _File, items: Iterable[Item]) -> None:
         for outer in items:
@@ -166,7 +180,7 @@ class Logs:
                 self._on_bad(f"{each.place}: {fault}")
                 continue
             _note_reward(file, each)
-            self._spool.add(file.number, each)
+            self._spool.add(file.number, _timed(file, each))
             self.formats[format] += 1
             self._on_read(self.formats.total())
 
@@ -203,6 +217,16 @@ def _note_reward(file: _File, conversation: Conversation) -> None:
             f"{place}: {reward:g} is not a score from 0 to 1, so the rewards of this file are "
             "kept as fields, and none becomes a score."
         )
+
+
+def _timed(file: _File, conversation: Conversation) -> Conversation:
+    conversation, fault = timed.with_times(conversation)
+    if fault and not file.has_odd_times:
+        file.has_odd_times = True
+        log.warning(
+            f"{conversation.place}: {fault}, so its conversation gets no turn-taking figures."
+        )
+    return conversation
 
 
 def _lacks_questions(conversation: Conversation) -> bool:

@@ -17,6 +17,7 @@ from manyturn.runs.logs import conversation as common
 from manyturn.runs.logs.conversation import MAX_MESSAGES, Conversation, described
 from manyturn.runs.logs.fields import Fields, as_name, as_number, plain_name, spelled, unpacked
 from manyturn.runs.logs.messages import CONTENT, ROLE, in_words, paired, read_message
+from manyturn.runs.logs.readers import timed
 from manyturn.runs.logs.readers.replies import PROMPT, REPLY
 from manyturn.runs.logs.spool import Spool
 from manyturn.tasks.formats.values import Item, excerpt
@@ -47,7 +48,7 @@ def _is_exchange(fields: Fields) -> bool:
 
 
 def is_column(name: str) -> bool:
-    return plain_name(name) in GROUP + _ID + ROLE + CONTENT + PROMPT + REPLY
+    return plain_name(name) in GROUP + _ID + ROLE + CONTENT + PROMPT + REPLY + timed.TIMES
 
 
 class _Row(Struct):
@@ -118,7 +119,8 @@ class Table:
         fields = [Fields(row.record) for row in rows]
         turns = [as_number(each.get(_TURN)) for each in fields]
         times = [_moment(each.get(_TIME)) for each in fields]
-        columns = [column for column in (turns, times) if None not in column]
+        starts = [timed.start_of(each) for each in fields]
+        columns = [column for column in (turns, starts, times) if None not in column]
         if not columns:
             if len(rows) > 1 and not self._warned and all(each.key(_TIME) for each in fields):
                 self._warned = True
@@ -142,7 +144,7 @@ def _group(fields: Fields, item: Item) -> tuple[str, str | int]:
         return "", f"{task} {as_name(fields.get(_TRIAL))}"
     if fields.lists(GROUP):
         raise InputError("This row's conversation id is blank. Fill it in.")
-    unknown = [key for key in fields.record if plain_name(key) not in _OF_A_MESSAGE]
+    unknown = [key for key in fields.record if plain_name(key) not in _OF_A_MESSAGE + timed.TIMES]
     if item.array and not any(_NAMES_A_GROUP.search(plain_name(key)) for key in unknown):
         return "", item.array
     if name := as_name(fields.get(_ID)):
@@ -172,7 +174,7 @@ def _read_row(row: _Row, whole: dict[str, Json]) -> Sequence[Message]:
         return question if reply is None else question + read_message(answer)
     record = fields.rest()
     if (key := fields.key(CONTENT)) is None:
-        record |= {"content": ""} if fields.lists(CONTENT) else {}
+        record |= {"content": ""} if fields.lists(CONTENT) or timed.is_timed(fields) else {}
     elif isinstance(record[key], str) and _PARTS.match(record[key]):
         record[key] = unpacked(record[key])
     return read_message(record)

@@ -1,0 +1,1 @@
+"""Sound: reading it, making it from words, and timing who speaks when."""
