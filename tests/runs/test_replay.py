@@ -184,3 +184,6 @@ def test_a_strategy_is_set_against_the_logged_replies_once(logs, contexts, pairs
     assert sorted(found) == pairs and len(figures["contrasts"]) == len(pairs)
     contrast = found["logged none", "fake merge"]
     assert (contrast["tasks"], contrast["delta"]) == (2, -0.5)
+    headline = " ".join(repr(run.report()).split("\n\n")[0].split())
+    assert headline.startswith("fake ") and "under logged replay" in headline
+    assert repr(mt.open_run(source).report()).startswith("This run holds 2 conversations, and no")

@@ -34,6 +34,9 @@ def test_follow_ups_are_read_with_or_without_their_marks(shared_data, caplog):
         (r"It is 3. The answer is \(\boxed{-6}\).", "-6", True),
         (r"\ANSWER{3 hours and 20 minutes}", "3", None),
         (r"\ANSWER{7x7}", "7", None),
+        (r"\ANSWER{25\pi}", "25", None),
+        (r"\ANSWER{2^{10}}", "2", None),
+        (r"\ANSWER{40 m^2}", "40", True),
         ("Nobody knows.", "0", None),
     ],
 )

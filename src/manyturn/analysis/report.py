@@ -24,6 +24,7 @@ from manyturn.analysis.phrases import (
     arm_labels,
     arm_sentence,
     contrast_sentence,
+    counted,
     survival_sentence,
     training_sentences,
 )
@@ -32,6 +33,7 @@ from manyturn.core.episodes import SUCCESS, Episode
 from manyturn.core.messages import Json
 from manyturn.core.specs import spec_name
 from manyturn.envs.protocols.pressure import PLANTED
+from manyturn.runs.logs.conversation import LOGGED
 from manyturn.runs.reader import TaskRef, read_episode
 from manyturn.scorers.figures import FIRST_FAILURE, SURVIVED
 
@@ -174,11 +176,14 @@ def analyse(path: Path) -> Findings:
         headline = "\n".join(training_sentences(arms, contrasts))
     elif lead is not None:
         a, b = arms[lead.a], arms[lead.b]
-        subject = b.model if a.model == b.model else "The second model"
+        subject = b.model if a.model in (b.model, LOGGED) else "The second model"
         in_a, in_b = f"under {labels[lead.a]}", f"under {labels[lead.b]}"
         if a.protocol == "full" and b.protocol not in ("full", "concat"):
             in_a, in_b = "in one message", f"over several turns ({labels[lead.b]})"
         headline = contrast_sentence(lead, subject, in_a, in_b)
+    elif results and all(each.unscored and not each.estimate for each in results):
+        count = counted(sum(len(each.unscored) for each in results), "conversation")
+        headline = f"This run holds {count}, and no grade yet."
     elif results:
         headline = " ".join(map(arm_sentence, results[:3], labels))
     else:
@@ -187,11 +192,12 @@ def analyse(path: Path) -> Findings:
 
 
 def _lead(arms: Sequence[ArmResult], contrasts: Sequence[Contrast]) -> Contrast | None:
-    """A sure loss comes first; then `sharded` against `full`, which most runs are about."""
+    """A sure loss comes first; then `sharded` against `full`, or a replay against its log."""
 
     def is_the_gap(contrast: Contrast) -> bool:
         a, b = arms[contrast.a].arm, arms[contrast.b].arm
-        return a.protocol == "full" and b.protocol.startswith("sharded") and b.context == "none"
+        is_sharded = b.protocol.startswith("sharded") and b.context == "none"
+        return a.model == LOGGED or (a.protocol == "full" and is_sharded)
 
     confirming = [c for c in contrasts if arms[c.b].arm.settings.get("stage") == "confirm"]
     return min(

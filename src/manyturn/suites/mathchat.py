@@ -29,6 +29,7 @@ _FILES: dict[Kind, str] = {
 }
 _SPEAKER = re.compile(r"(?<!\w)([AB]):")
 _MARK = re.compile(r"\\ANSWER\{((?:[^{}]|\{[^{}]*\})*)\}")
+_FORMULA = re.compile(r"\dx\d|\d!|\d\^\{?-?\d|\\pi\b|\\sqrt|[π√]")
 _ASK_FOR_PROBLEM = "Set me a math problem. Then check my solution, and correct any mistake in it."
 _ASK_FOR_NEW = (
     "I will give you a math problem. Write a new one that goes deeper into its topic or uses its "
@@ -126,7 +127,7 @@ def _follow_up(question: str, solution: str, metric: str) -> ScriptTurn:
     marks = _MARK.findall(solution) or re.split("(?i)answer is", solution)[1:]
     text = plain_maths(marks[-1]) if marks else ""
     numbers = in_digits(text)
-    if len(numbers) != 1 or numbers[0].written is None or re.search(r"\dx\d|\d!", text):
+    if len(numbers) != 1 or numbers[0].written is None or _FORMULA.search(f"{marks[-1]} {text}"):
         return ScriptTurn(question)
     gold = text[numbers[0].start : numbers[0].end]
     places = len(decimals[1]) if (decimals := re.search(r"\.(\d\d+)", gold)) else 0
