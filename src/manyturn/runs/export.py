@@ -106,11 +106,14 @@ def _media_once(record: dict[str, Json]) -> dict[str, Json]:
     ]
 
     def refer(value: dict[str, Json]) -> Json:
-        return next(({_SAME_AS: place} for part, place in shown if part == value), None)
+        if place := next((place for part, place in shown if part == value), None):
+            changed[_SAME_AS] = True
+        return place and {_SAME_AS: place}
 
-    if not shown:
-        return record
-    return record | {key: _swapped(record[key], refer) for key in ("task", "calls")} | {_SAME_AS: 1}
+    changed: dict[str, Json] = {}
+    for key in ("task", "calls") if shown else ():
+        changed[key] = _swapped(record[key], refer)
+    return record | changed
 
 
 def _media_restored(record: dict[str, Json]) -> dict[str, Json]:

@@ -24,13 +24,16 @@ from manyturn.runs.pairs import whole_pairs
 from manyturn.scorers import TaskScorer
 from manyturn.suites import SUITES
 from manyturn.tasks.families import FAMILIES
+from manyturn.tasks.families.pictures import PICTURE_FAMILIES
 from manyturn.tasks.files import read_tasks
 from manyturn.tasks.records import make_tasks
 
 Records: TypeAlias = Iterable[Task | Mapping[str, Any]]
 TaskSource: TypeAlias = str | os.PathLike[str] | Records
 
-TASKS: Registry[Records] = Registry("tasks", {**FAMILIES, **ENVIRONMENTS, **SUITES})
+TASKS: Registry[Records] = Registry(
+    "tasks", {**FAMILIES, **PICTURE_FAMILIES, **ENVIRONMENTS, **SUITES}
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,7 @@ def hf(
     dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto",
     batch: Annotated[int, Meta(ge=1)] = 64,
     cache_gb: Annotated[float, Meta(gt=0, le=1e6)] | None = None,
+    tiles: bool = True,
 ) -> Model:
     """A Hugging Face chat model or adapter, run in this process: hf:NAME_OR_FOLDER."""
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
@@ -35,4 +36,4 @@ def hf(
     from manyturn.models.local.source import locate
     from manyturn.models.local.worker import Settings
 
-    return LocalModel(locate(target), Settings(device, dtype, batch, cache_gb))
+    return LocalModel(locate(target), Settings(device, dtype, batch, cache_gb, tiles))

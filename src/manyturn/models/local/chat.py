@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from manyturn.core.calls import Options
 from manyturn.core.errors import InputError, describe
+from manyturn.core.media import kind_of
 from manyturn.core.messages import Json, Message
 from manyturn.models.calling.markup import MARKERS, Tools
 from manyturn.models.calling.replies import as_written, defused, offered, short_id, spelled_out
@@ -25,6 +26,11 @@ _SEAM = uuid4().hex
 _BLANK = uuid4().hex
 _ASKED = Message("user", "Hi")
 _LEAD_CHARS = 32
+_REMEDIES: dict[str | None, str] = {
+    "image": "Use a model of the Idefics3 (SmolVLM) or LLaVA kind, or serve another "
+    "vision-language model and use openai:MODEL@URL.",
+    "audio": "Add --context transcribe, or use a served model that takes audio.",
+}
 
 
 class Chat:
@@ -204,8 +210,8 @@ def _for_template(message: Message) -> dict[str, Json]:
         for part in message.content:
             if part["type"] != "text":
                 raise InputError(
-                    f"hf: models read text only, and a message has a part of type "
-                    f"{part['type']!r}. Serve the model, and use openai:MODEL@URL."
+                    f"This hf: model cannot read a message's part of type {part['type']!r}. "
+                    + _REMEDIES.get(kind_of(part), "Serve the model, and use openai:MODEL@URL.")
                 )
     data: dict[str, Json] = message.to_dict() | {"content": message.text}
     if message.reasoning:

@@ -12,6 +12,7 @@ from manyturn.core.errors import ModelError, describe
 from manyturn.models.local.attention import Span
 from manyturn.models.local.generation import Generation
 from manyturn.models.local.packed import PackedModel
+from manyturn.models.local.patches import model_inputs
 from manyturn.models.local.prefixes import Page, PrefixCache, pages_for, shared_length
 
 PROMPT_TOKENS_PER_STEP = 256  # Enough for full-speed matmuls; cancelling waits for one step.
@@ -161,11 +162,11 @@ class PlainEngine:
         def is_over(ids: Tensor, *_: Any, **__: Any) -> Tensor:
             return torch.tensor([generation.request.over], device=ids.device)
 
-        prompt = torch.tensor([generation.ids], device=self._model.device)
+        mask = torch.ones(1, len(generation.ids), dtype=torch.long, device=self._model.device)
         try:
             self._model.generate(
-                prompt,
-                attention_mask=torch.ones_like(prompt),
+                **model_inputs(self._model, generation.ids),
+                attention_mask=mask,
                 max_new_tokens=generation.max_length - generation.prompt_tokens,
                 logits_processor=[choose],
                 stopping_criteria=[is_over],

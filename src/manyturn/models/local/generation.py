@@ -12,6 +12,7 @@ from manyturn.core.errors import ContextOverflowError, InputError, ModelError
 from manyturn.core.messages import Json, Message
 from manyturn.models.calling.replies import CallReader
 from manyturn.models.local.chat import Chat
+from manyturn.models.local.patches import token_ids
 from manyturn.models.local.sampling import Distribution, Logits
 from manyturn.models.local.text import THINK_TAGS, ReplyText
 
@@ -81,7 +82,7 @@ class Generation:
         self._rng = np.random.default_rng(None if options.seed is None else options.seed % 2**31)
         self._scores: list[tuple[float, float]] = []
         opening = THINK_TAGS[0] * thinking + (options.prefill or "")
-        context = self.ids if options.prefill else ()
+        context = token_ids(self.ids) if options.prefill else ()
         calls = CallReader.of(request.messages, options)
         decode = chat.decode_with_markers if calls else chat.decode
         self._text = ReplyText(decode, options.stop, opening, context, calls)
@@ -118,7 +119,7 @@ class Generation:
         tokens = None
         if self._scores:
             logprobs, entropy = zip(*self._scores, strict=True)
-            tokens = Tokens(tuple(prompt), tuple(reply), logprobs, entropy)
+            tokens = Tokens(token_ids(prompt), tuple(reply), logprobs, entropy)
         usage = Usage(len(prompt), len(reply), self.cached_tokens)
         message = self._text.message()
         finish = ("tool_calls" if message.tool_calls else "stop") if stopped else "length"

@@ -10,14 +10,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    AutoTokenizer,
+)
 from transformers.utils import logging
 
+from manyturn.core.pixels import need_pillow
 from manyturn.models.local.chat import Chat
 from manyturn.models.local.engines import BatchEngine, PlainEngine
 from manyturn.models.local.linear import has_bfloat16, has_int8, speed_up
 from manyturn.models.local.packed import PackedModel
 from manyturn.models.local.source import Source
+from manyturn.models.local.vision import ARCHITECTURES, Encoder, VisionChat
 from manyturn.models.local.weighing import begin
 from manyturn.models.local.worker import Loaded, Settings
 
@@ -29,7 +37,8 @@ def load(source: Source, settings: Settings) -> Loaded:
     if settings.dtype == "int8" and device.type != "cpu":
         raise ValueError("dtype=int8 needs device=cpu")
     with quiet():
-        tokenizer = load_tokenizer(source)
+        processor = _load_processor(source, settings) if sees(source) else None
+        tokenizer = processor.tokenizer if processor else load_tokenizer(source)
         model = load_weights(source, choose_dtype(settings.dtype, device, source)).to(device).eval()
     with torch.inference_mode():
         packed = PackedModel.adopt(model)
@@ -37,7 +46,34 @@ def load(source: Source, settings: Settings) -> Loaded:
         if settings.dtype == "int8":
             raise ValueError("dtype=int8 needs a model that can be batched")
         warn_unbatched(source.name)
-    return serve(model, packed, make_chat(tokenizer, model), settings)
+    if processor:  # Only the language model's attention is ours.
+        model.set_attn_implementation({"vision_config": "sdpa"})
+    return serve(model, packed, make_chat(tokenizer, model, processor), settings)
+
+
+def sees(source: Source) -> bool:
+    """Whether this is a vision-language model of a kind whose images the engine can take."""
+    if source.base:
+        return sees(source.base)
+    return source.read("config.json").get("model_type") in ARCHITECTURES
+
+
+def _load_processor(source: Source, settings: Settings) -> Any:
+    need_pillow(f"hf:{source.name}")
+    owner = source
+    while owner.base:
+        owner = owner.base
+    processor = AutoProcessor.from_pretrained(  # type: ignore[no-untyped-call]
+        owner.name, revision=owner.commit, trust_remote_code=False
+    )
+    processor.tokenizer.chat_template = processor.chat_template or processor.tokenizer.chat_template
+    if not settings.tiles and hasattr(processor.image_processor, "do_image_splitting"):
+        processor.image_processor.do_image_splitting = False
+    return processor
+
+
+def _model_class(source: Source) -> Any:
+    return AutoModelForImageTextToText if sees(source) else AutoModelForCausalLM
 
 
 def serve(
@@ -77,9 +113,12 @@ def load_tokenizer(source: Source) -> Any:
     return AutoTokenizer.from_pretrained(owner.name, revision=owner.commit, trust_remote_code=False)
 
 
-def make_chat(tokenizer: Any, model: Any) -> Chat:
+def make_chat(tokenizer: Any, model: Any, processor: Any = None) -> Chat:
     ends = model.generation_config.eos_token_id
-    return Chat(tokenizer, ends if isinstance(ends, list) else [ends])
+    ends = ends if isinstance(ends, list) else [ends]
+    if processor:
+        return VisionChat(tokenizer, ends, Encoder(model, processor))
+    return Chat(tokenizer, ends)
 
 
 def choose_device(name: str) -> torch.device:
@@ -120,7 +159,7 @@ def load_outline(source: Source) -> Any:
         source.name, revision=source.commit, trust_remote_code=False
     )
     with torch.device("meta"):
-        return AutoModelForCausalLM.from_config(config, trust_remote_code=False)  # type: ignore[no-untyped-call]
+        return _model_class(source).from_config(config, trust_remote_code=False)
 
 
 def load_weights(source: Source, dtype: Any) -> Any:
@@ -131,7 +170,7 @@ def load_weights(source: Source, dtype: Any) -> Any:
         base = load_weights(source.base, dtype)
         adapted = PeftModel.from_pretrained(base, source.name, revision=source.commit)
         return adapted.merge_and_unload()
-    loaded: Any = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = _model_class(source).from_pretrained(
         source.name,
         revision=source.commit,
         dtype=dtype,

@@ -74,6 +74,7 @@ class LocalModel(WorkerModel):
 
     def __init__(self, source: Source, settings: Settings) -> None:
         identity = f"hf:{source.revision()}:{settings.device}:{settings.dtype}"
+        identity += "" if settings.tiles else ":untiled"
         load = partial(_load, source, settings)
         super().__init__(source.name, identity, partial(Worker, source.name, load))
         self.source, self.settings = source, settings

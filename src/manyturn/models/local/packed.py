@@ -16,6 +16,7 @@ from transformers import AttentionInterface
 from manyturn.core.errors import describe
 from manyturn.models.local.attention import Attention, Span, scratch_bytes
 from manyturn.models.local.pages import Pages
+from manyturn.models.local.patches import model_inputs
 
 _ATTENTION = "manyturn_packed"
 
@@ -67,7 +68,7 @@ class PackedModel:
     def _run(self, ids: list[int], positions: list[int], keep: list[int], attend: Any) -> Tensor:
         device = self._model.device
         logits: Tensor = self._model(
-            input_ids=torch.tensor([ids], device=device),
+            **model_inputs(self._model, ids),
             position_ids=torch.tensor([positions], device=device),
             logits_to_keep=torch.tensor(keep or [0], device=device),
             use_cache=False,

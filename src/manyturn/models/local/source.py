@@ -53,8 +53,8 @@ class Source:
 
     def with_template(self) -> "Source":
         """The source whose tokenizer to use: this one, or the model under an adapter."""
-        if self.read("tokenizer_config.json").get("chat_template") or self.file(
-            "chat_template.jinja"
+        if self.read("tokenizer_config.json").get("chat_template") or any(
+            map(self.file, ("chat_template.jinja", "chat_template.json"))
         ):
             return self
         if self.base:

@@ -26,6 +26,7 @@ class Settings:
     dtype: str
     batch: int
     cache_gb: float | None
+    tiles: bool = True
 
 
 class Loaded(NamedTuple):

@@ -89,7 +89,8 @@ def task_sets(
 
 
 def _user_text(task: Task) -> str:
-    return task.prompt or " ".join(turn.user for turn in task.turns)
+    pictures = digest(task.attachments) if task.attachments else ""
+    return pictures + (task.prompt or " ".join(turn.user for turn in task.turns))
 
 
 def check_options(generate: Callable[..., list[Task]], **options: object) -> None:
