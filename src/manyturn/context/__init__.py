@@ -7,6 +7,7 @@ from manyturn.context.consolidating import ergo, rewrite
 from manyturn.context.drifting import drift
 from manyturn.context.focusing import focus
 from manyturn.context.guarding.guard import guard
+from manyturn.context.images import reattach, recent_images
 from manyturn.context.instructions import pin, remind
 from manyturn.context.library import lessons
 from manyturn.context.notes import state, summary
@@ -39,6 +40,7 @@ def none(inner: Model) -> Model:
 _BUILT_IN: tuple[Callable[..., Model], ...] = (
     *(none, focus, merge, user_only, recap, window, hide_observations, remind, pin),
     *(rewrite, summary, state, ergo, selective, verify, retrieve, memory_tree, lessons, route),
+    *(reattach, recent_images),
     *(transcribe, text_tools, guard, drift),
 )
 
