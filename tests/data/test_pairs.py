@@ -155,8 +155,9 @@ def test_an_outage_and_a_spent_budget_resume_and_other_settings_replace(evaluate
     assert (back.calls, back.counts["kept"]) == ([], rest.counts["kept"])
 
 
-def test_code_that_the_run_names_is_not_even_loaded_without_trust(evaluate, pairs):
+def test_code_that_the_run_names_is_not_even_loaded_without_trust(evaluate, pairs, monkeypatch):
     evaluate("--tools", "py:apps.py:wire")
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("another-user").resolve()))
     assert "Name it yourself with --tools" in pairs("--from", "turns", *MODEL).err
     assert "may act on the world" in pairs("--from", "turns", "--trust").err
     declared = "--from", "turns", "--tools", "py:apps.py:wire,replayable=true"

@@ -21,6 +21,7 @@ from manyturn.core.hashing import digest
 from manyturn.core.tasks import Task
 from manyturn.envs.toolset import Toolset
 from manyturn.runs.budget import Budget
+from manyturn.runs.ownership import note_own
 from manyturn.runs.plan import NamedModel, make_plan, model_loader
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import ArmRecord, read_arms
@@ -194,6 +195,7 @@ class _Track:
             tools=self.tools if theirs else None,
             stage=stage,
         )
+        note_own(settings.out, plan)
         await run_plan(
             replace(plan, tasks=tasks.part(start, stop)),
             self.store,

@@ -8,7 +8,7 @@
 The store must answer from the run's replies: it is the run's own, or one derived from it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,11 +20,11 @@ from manyturn.core.calls import Options
 from manyturn.core.episodes import Arm
 from manyturn.core.errors import InputError, suggest
 from manyturn.core.specs import needs_trust
-from manyturn.core.tasks import Task
 from manyturn.envs.catalogue import PROTOCOLS
 from manyturn.envs.toolset import Toolset, ToolSource
 from manyturn.runs import database
 from manyturn.runs.forks import check_forkable
+from manyturn.runs.ownership import is_own, specs_of
 from manyturn.runs.packing import Unpacker, decode
 from manyturn.runs.plan import ModelSource, NamedModel, Plan, make_plan, model_loader
 from manyturn.runs.taskset import load_tasks
@@ -80,7 +80,7 @@ class Rebuilder:
             rows = sql.execute(_TASKS_OF_ARM, [arm.id])
             stored = {key: Unpacker(sql).task(body) for key, body in rows}
         model, user, tools = self._named(arm), settings.get("user"), settings.get("tools")
-        for spec in (arm.protocol, arm.context, *_specs(list(stored.values()))):
+        for spec in (arm.protocol, arm.context, *specs_of(stored.values())):
             self._allowed(spec)
         user = user and (renamed.user or self._allowed(user, "--user"))
         tools = tools and (renamed.tools or self._allowed(tools, "--tools"))
@@ -113,7 +113,8 @@ class Rebuilder:
         return next(iter(same + [each for each in self._models if each.name == arm.model]), None)
 
     def _allowed(self, spec: object, flag: str = "") -> str:
-        if needs_trust(text := str(spec)) and not self._renamed.trust:
+        text = str(spec)
+        if needs_trust(text) and not (self._renamed.trust or is_own(self._path, text)):
             again = f"Name it yourself with {flag}, or if" if flag else "If"
             raise InputError(
                 f"{self._path} names {text!r}, which would run code or contact an address. "
@@ -133,12 +134,6 @@ class Rebuilder:
             f"{what} has changed since {self._path} was made, so a fork would not repeat its "
             "episode. Put it back, or run eval again to bring the run up to date."
         )
-
-
-def _specs(tasks: Sequence[Task]) -> Iterator[str]:
-    for task in tasks:
-        named = (task.scorer, task.protocol, task.tools, *(turn.scorer for turn in task.turns))
-        yield from filter(None, named)
 
 
 def _options(arm: Arm) -> Options:
