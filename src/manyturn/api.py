@@ -18,6 +18,7 @@ from manyturn.core.text import printable
 from manyturn.envs.toolset import Toolset, ToolSource
 from manyturn.runs import database
 from manyturn.runs.budget import Budget
+from manyturn.runs.cluster import on_ray
 from manyturn.runs.ownership import note_own
 from manyturn.runs.plan import (
     ModelSource,
@@ -82,6 +83,7 @@ async def aevaluate(
     temperature: float | None = None,
     max_tokens: int | None = None,
     budget_tokens: int | None = None,
+    ray: str | None = None,
     trust: bool = False,
     sandbox: bool = True,
     progress: bool = True,
@@ -90,11 +92,13 @@ async def aevaluate(
 
     Calling it again resumes or extends the run. An episode that fails is recorded; what stops
     the whole run (a wrong key, a spent budget) raises `FatalError`, with all that was done saved.
+    `ray` is a cluster to play on: its head's `HOST:PORT`, `auto`, or `local` to start one.
     """
     check_counts(repeats=repeats, limit=limit, concurrency=concurrency, budget_tokens=budget_tokens)
     options = sampling(temperature, max_tokens, seed)
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(confinement(sandbox))
+        stack.enter_context(on_ray(ray))
         task_set = load_tasks(
             tasks, scorer=scorer, limit=limit, trust=trust, protocols=_listed(protocols)
         )
@@ -125,6 +129,7 @@ async def atrain(
     *,
     out: str | os.PathLike[str],
     settings: Mapping[str, Any] | None = None,
+    ray: str | None = None,
     trust: bool = False,
     sandbox: bool = True,
     progress: bool = True,
@@ -140,14 +145,22 @@ async def atrain(
     from manyturn.training.recipe_file import load_recipe
 
     checked = load_recipe(recipe, settings, trust=trust)
-    run = await run_recipe(checked, Path(out), trust=trust, sandbox=sandbox, progress=progress)
+    run = await run_recipe(
+        checked, Path(out), ray=ray, trust=trust, sandbox=sandbox, progress=progress
+    )
     if run and progress:
         print(printable(held_out_sentence(run) or analyse(run).headline), file=sys.stderr)
     return Run(run or Path(out, RESULT))
 
 
 async def run_recipe(
-    recipe: "Recipe", out: Path, *, trust: bool, sandbox: bool, progress: bool = True
+    recipe: "Recipe",
+    out: Path,
+    *,
+    trust: bool,
+    sandbox: bool,
+    ray: str | None = None,
+    progress: bool = True,
 ) -> Path | None:
     """Train by a checked recipe. Of several processes, only the first gets the held-out run."""
     for package in ("torch", "transformers", "peft", "accelerate"):
@@ -156,7 +169,7 @@ async def run_recipe(
 
     from manyturn.training import trainer
 
-    with confinement(sandbox):
+    with confinement(sandbox), on_ray(ray):
         return await trainer.train(recipe, out, trust=trust, progress=progress)
 
 

@@ -21,9 +21,11 @@ def blame(
     judge: str | None = None,
     user: str | None = None,
     tools: str | None = None,
+    task: list[str] | None = None,
     limit: int | None = None,
     concurrency: int = 32,
     budget_tokens: int | None = None,
+    ray: str | None = None,
     trust: bool = False,
     no_sandbox: bool = False,
     json: bool = False,
@@ -42,9 +44,11 @@ def blame(
         judge: For logs: the model that applies the rubric; by default --model.
         user: The run's own simulated user, named again.
         tools: The run's own tools, named again.
+        task: Take only the episodes of the task with this id. Repeatable.
         limit: Take only so many failed episodes, or so many logs.
         concurrency: Conversations at once.
         budget_tokens: Stop once this command has spent so many tokens.
+        ray: Play on a Ray cluster: its head's HOST:PORT, auto, or local to start one here.
         trust: Allow a run that you did not make to name code to run, and addresses to contact.
         no_sandbox: Run the code that a model writes unconfined, with all your rights.
         json: Print JSON.
@@ -54,6 +58,7 @@ def blame(
     from manyturn.analysis.blaming.results import Results
     from manyturn.cli.loop import run_loop
     from manyturn.runs.budget import Budget
+    from manyturn.runs.cluster import on_ray
     from manyturn.runs.plan import check_counts
     from manyturn.runs.progress import Progress
     from manyturn.runs.rebuilding import Renamed
@@ -70,14 +75,15 @@ def blame(
         samples=samples,
         temperature=temperature,
         min_score=min_score,
+        tasks=task or (),
         limit=limit,
         rubric=rubric,
         judge=judge,
         renamed=Renamed(model or (), user, tools, trust),
     )
     inquiry = Inquiry(run, settings)
-    work = inquiry.conduct(concurrency, Budget(budget_tokens), Progress())
-    with confinement(not no_sandbox):
+    with confinement(not no_sandbox), on_ray(ray):
+        work = inquiry.conduct(concurrency, Budget(budget_tokens), Progress())
         _, stopped = until_stopped(lambda: run_loop(work, ["py:"]))  # The run may name such code.
     results = Results(inquiry)
     if json:

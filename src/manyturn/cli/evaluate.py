@@ -24,6 +24,7 @@ def evaluate(
     temperature: float | None = None,
     max_tokens: int | None = None,
     budget_tokens: int | None = None,
+    ray: str | None = None,
     trust: bool = False,
     no_sandbox: bool = False,
     json: bool = False,
@@ -49,6 +50,7 @@ def evaluate(
         temperature: By default the server's own, or 1 for hf: models.
         max_tokens: The cap on each reply. By default the server's own, or 1000 for hf: models.
         budget_tokens: Stop once this command has spent so many tokens.
+        ray: Play on a Ray cluster: its head's HOST:PORT, auto, or local to start one here.
         trust: Allow the task file to name code to run.
         no_sandbox: Run the code that a model writes unconfined, with all your rights.
         json: Print the report as JSON.
@@ -70,6 +72,7 @@ def evaluate(
         temperature=temperature,
         max_tokens=max_tokens,
         budget_tokens=budget_tokens,
+        ray=ray,
         trust=trust,
         sandbox=not no_sandbox,
     )

@@ -23,6 +23,7 @@ def train(
     *,
     out: Path,
     settings: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    ray: str | None = None,
     trust: bool = False,
     no_sandbox: bool = False,
     json: bool = False,
@@ -35,6 +36,7 @@ def train(
         recipe: A TOML file, or a built-in name such as sft or grpo. See: manyturn list recipes
         out: The folder for the trained model, its checkpoints, metrics and runs.
         settings: Set a key of the recipe, as in steps=20 or lora.rank=8. Repeatable.
+        ray: Play on a Ray cluster: its head's HOST:PORT, auto, or local to start one here.
         trust: Allow the recipe and its task files to name code to run.
         no_sandbox: Run the code that a model writes unconfined, with all your rights.
         json: Print the held-out report as JSON.
@@ -48,7 +50,8 @@ def train(
         # What the user's own code prints must not end up inside the JSON.
         with contextlib.redirect_stdout(sys.stderr):
             checked = load_recipe(recipe, parse_settings(settings or []), trust=trust)
-            run = asyncio.run(api.run_recipe(checked, out, trust=trust, sandbox=not no_sandbox))
+            work = api.run_recipe(checked, out, ray=ray, trust=trust, sandbox=not no_sandbox)
+            run = asyncio.run(work)
     except FatalError as error:
         notify(f"Stopped: {error}")
         return Exit.INCOMPLETE

@@ -26,6 +26,7 @@ def tune(
     temperature: float | None = None,
     max_tokens: int | None = None,
     budget_tokens: int | None = None,
+    ray: str | None = None,
     trust: bool = False,
     no_sandbox: bool = False,
     json: bool = False,
@@ -51,6 +52,7 @@ def tune(
         temperature: By default the server's own, or 1 for hf: models.
         max_tokens: The cap on each reply. By default the server's own, or 1000 for hf: models.
         budget_tokens: Use as many tasks and strategies as so many tokens allow.
+        ray: Play on a Ray cluster: its head's HOST:PORT, auto, or local to start one here.
         trust: Allow the task file to name code to run.
         no_sandbox: Run the code that a model writes unconfined, with all your rights.
         json: Print the result as JSON.
@@ -61,6 +63,7 @@ def tune(
     from manyturn.analysis import tune as tuning
     from manyturn.analysis.report import analyse
     from manyturn.analysis.standings import Standings
+    from manyturn.runs.cluster import on_ray
     from manyturn.runs.plan import check_counts, sampling
     from manyturn.runs.taskset import load_tasks
     from manyturn.sandbox.permission import confinement
@@ -75,7 +78,7 @@ def tune(
         task_set = load_tasks(tasks, scorer=scorer, limit=limit, trust=trust)
         return asyncio.run(tuning.tune(task_set, model, context or (), settings, notify))
 
-    with confinement(not no_sandbox):
+    with confinement(not no_sandbox), on_ray(ray):
         standings, stopped = until_stopped(work)
     if standings is None:
         if json and out.exists():

@@ -46,6 +46,11 @@ def register(kind: str, name: str) -> Callable[[Factory], Factory]:
     return add
 
 
+def registered() -> list[tuple[str, str, Callable[..., Any]]]:
+    """The kind, name and factory of all that `register` was given."""
+    return [(kind, *each) for kind, parts in _registered.items() for each in parts.items()]
+
+
 def parse_kind(word: str, kinds: Sequence[str] = KINDS) -> str:
     """The kind of part that `word` names, in the singular or the plural."""
     for ending in ("", "s", "es"):

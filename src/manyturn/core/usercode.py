@@ -19,6 +19,13 @@ from typing import Any
 from manyturn.core.errors import InputError, describe, suggest
 from manyturn.core.hashing import digest
 
+MODULE_PREFIX = "_manyturn_user_"
+
+LOADED: dict[str, Path] = {}
+"""The files that were run, by the words that named them."""
+COPIES: dict[str, Path] = {}
+"""Files to run in place of those, on a machine that lacks them."""
+
 
 @dataclass(frozen=True, slots=True)
 class UserCode:
@@ -35,13 +42,15 @@ def load_user_code(target: str) -> UserCode:
         raise InputError(f"Say what to take from {target!r}, as in py:{target}:my_function")
     source, attribute = match.groups()
     is_file = source.endswith(".py") or "/" in source or "\\" in source
-    path = Path(source).expanduser().resolve()
+    path = COPIES.get(source) or Path(source).expanduser().resolve()
     if is_file and not path.is_file():
         raise InputError(f"There is no file {source}. Check the path in py:{target}")
     try:
         module = _run_file(path) if is_file else _import_module(source)
     except (Exception, SystemExit) as error:
         raise InputError(f"Could not load {source}: {describe_user_error(error)}") from error
+    if is_file:
+        LOADED[source] = path
     value: Any = module
     for name in attribute.split("."):
         if not hasattr(value, name):
@@ -86,7 +95,7 @@ async def call_user_code(function: Callable[..., Any], /, *args: Any, **kwargs: 
 
 def _run_file(path: Path) -> ModuleType:
     """Run a file once for each version of its source, so that its parts share their globals."""
-    name = f"_manyturn_user_{digest(str(path), _source_hashes(path))}"
+    name = MODULE_PREFIX + digest(str(path), _source_hashes(path))
     if name not in sys.modules:
         _add_to_path(path.parent)
         module = sys.modules[name] = ModuleType(name)
@@ -111,17 +120,20 @@ def _add_to_path(folder: Path) -> None:
 
 
 def _source_hashes(path: Path) -> list[str]:
-    """Hashes of a file and of the files beside it that it imports, directly or not."""
-    hashes: dict[Path, str] = {}
+    return sorted(map(digest, sources(path).values()))
+
+
+def sources(path: Path) -> dict[Path, bytes]:
+    """A file, and the files beside it that it imports, directly or not."""
+    found: dict[Path, bytes] = {}
     waiting = [path]
     while waiting:
         file = waiting.pop()
-        if file not in hashes and file.is_file():
-            source = file.read_bytes()
-            hashes[file] = digest(source)
+        if file not in found and file.is_file():
+            source = found[file] = file.read_bytes()
             with contextlib.suppress(SyntaxError, ValueError):
                 waiting += _imported_files(ast.parse(source), file, path.parent)
-    return sorted(hashes.values())
+    return found
 
 
 def _imported_files(tree: ast.AST, file: Path, root: Path) -> Iterator[Path]:

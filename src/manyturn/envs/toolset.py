@@ -43,6 +43,7 @@ class Toolset:
 
     def __init__(self, source: ToolSource | None = None) -> None:
         items = source if isinstance(source, list | tuple) else [] if source is None else [source]
+        self.source = source
         self._added = [link for item in items for link in _links(item)]
         self._by_spec: dict[str | None, list[_Link]] = {None: []}
         self.name = "+".join(link.name for link in self._added)

@@ -93,11 +93,11 @@ class _Remembered:
 class _NoSideEffects:
     """A journal is consulted before each call to a tool that is not replayable."""
 
-    def find(self, key: str) -> NoReturn:
+    async def find(self, key: str) -> NoReturn:
         raise InputError(
             "The check would call these tools many times over, and they may act on the world. "
             "If that is harmless, add ,replayable=true to their spec, or pass --side-effects."
         )
 
-    def save(self, values: Mapping[str, Json]) -> None:
+    async def save(self, values: Mapping[str, Json]) -> None:
         """Nothing is ever run."""

@@ -10,14 +10,14 @@ from manyturn.core.calls import Reply
 from manyturn.core.hashing import digest
 from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
-from manyturn.runs.store import Store
+from manyturn.runs.recording import Recorder
 
 
 class StoreJournal:
     """Each episode acts on the world for itself, so arms share no results."""
 
-    def __init__(self, store: Store, arm_id: str, task: Task, seed: int) -> None:
-        self._store, self._arm_id, self._task, self._seed = store, arm_id, task, seed
+    def __init__(self, recorder: Recorder, arm_id: str, task: Task, seed: int) -> None:
+        self._recorder, self._arm_id, self._task, self._seed = recorder, arm_id, task, seed
 
     @cached_property
     def _episode(self) -> str:
@@ -26,13 +26,13 @@ class StoreJournal:
         played = replace(self._task, answer=None, scorer=None, turns=turns)
         return digest(self._arm_id, played, self._seed)
 
-    def find(self, key: str) -> Json:
-        reply = self._store.find_reply(digest(self._episode, key))
+    async def find(self, key: str) -> Json:
+        reply = await self._recorder.find(digest(self._episode, key))
         return None if reply is None else msgspec.json.decode(reply.message.text)
 
-    def save(self, values: Mapping[str, Json]) -> None:
+    async def save(self, values: Mapping[str, Json]) -> None:
         texts = {key: msgspec.json.encode(value).decode() for key, value in values.items()}
-        self._store.save_replies(
+        await self._recorder.save(
             {
                 digest(self._episode, key): Reply(Message("tool", text))
                 for key, text in texts.items()

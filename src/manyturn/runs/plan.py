@@ -43,6 +43,8 @@ class NamedModel:
     name: str
     model: Model
     version: str
+    spec: str | None = None
+    """What another process can load it from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +94,8 @@ def name_model(source: ModelSource) -> NamedModel:
         name = str(getattr(source, "name", getattr(source, "__name__", type(source).__name__)))
         is_model = hasattr(source, "reply") and not isinstance(source, type)
         model = source if is_model else App(source, name=name, identity="")  # type: ignore[assignment]
-    return NamedModel(name, model, version_of(source if hasattr(source, "identity") else model))
+    version = version_of(source if hasattr(source, "identity") else model)
+    return NamedModel(name, model, version, name if isinstance(source, str) else None)
 
 
 def model_loader(stack: AsyncExitStack) -> Callable[[ModelSource], NamedModel]:

@@ -1,9 +1,10 @@
 """Playing one episode of a plan, or a fork of one, with every call recorded."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self, TypeAlias
 
 from msgspec.structs import replace
 
@@ -60,26 +61,47 @@ class _Sides(NamedTuple):
     user: Model | None
 
 
+Around: TypeAlias = Callable[[Env], Env]
+OnReply: TypeAlias = Callable[[Reply], None]
+
+
+class Venue(Protocol):
+    """Where the jobs of one plan are played."""
+
+    async def play(self, job: Job, around: Around | None, on_reply: OnReply | None) -> Episode: ...
+
+
+ELSEWHERE: ContextVar[Callable[[Plan, Recorder], Venue] | None] = ContextVar("venue", default=None)
+"""Makes each player's venue, if that is not this process. `cluster.on_ray` sets it."""
+
+
 class Player:
     """Saves calls and tool results in the store, and leaves the episode to its caller."""
 
     def __init__(self, plan: Plan, store: Store, budget: Budget) -> None:
-        self._plan, self._store = plan, store
-        self._recorder = Recorder(store, budget)
-        self._judges = Judges(self._recorder, plan.resources)
-        self._sides = {each.arm.id: self._recorded(each, each.arm.id) for each in plan.arms}
+        self._venue = (ELSEWHERE.get() or ThisProcess)(plan, Recorder(store, budget))
 
     async def play(
-        self,
-        job: Job,
-        *,
-        around: Callable[[Env], Env] | None = None,
-        on_reply: Callable[[Reply], None] | None = None,
+        self, job: Job, *, around: Around | None = None, on_reply: OnReply | None = None
     ) -> Episode:
         """Play a job, with its `Env` inside `around`. A failure gives an episode in error.
 
         It raises `FatalError`, and `InputError` for a fork of what may not be played again.
+        On a cluster a copy of `around` runs, so one that takes notes must be a method: the public
+        attributes of its object are copied back.
         """
+        return await self._venue.play(job, around, on_reply)
+
+
+class ThisProcess:
+    """The venue of a local command, and of each worker of a cluster."""
+
+    def __init__(self, plan: Plan, recorder: Recorder) -> None:
+        self._plan, self._recorder = plan, recorder
+        self._judges = Judges(self._recorder, plan.resources)
+        self._sides = {each.arm.id: self._recorded(each, each.arm.id) for each in plan.arms}
+
+    async def play(self, job: Job, around: Around | None, on_reply: OnReply | None) -> Episode:
         plan, scorer = self._plan, TracedScorer(self._plan.tasks.scorer)
         model, user = self._sides_of(job)
         if fork := Fork(job.parent, job.branch, job.change) if job.parent else None:
@@ -89,12 +111,12 @@ class Player:
                 *(job.arm.protocol, job.task, job.env_seed, scorer),
                 user=user,
                 tools=plan.tools,
-                journal=StoreJournal(self._store, job.arm.arm.id, job.task, job.seed),
+                journal=StoreJournal(self._recorder, job.arm.arm.id, job.task, job.seed),
             )
         except FatalError:
             raise
         except Exception as error:  # From building the user's own Env.
-            return _placed(failed(error), job)
+            return placed(failed(error), job)
         if job.parent:
             check_sessions(job.arm.model, plan.user)
             check_env(env, Step(tools=_tools_offered(job.parent)))
@@ -107,7 +129,7 @@ class Player:
             replace(plan.options, seed=job.seed, temperature=temperature),
         )
         episode = await hearing.around(playing)
-        return _placed(fork.checked(episode) if fork else episode, job)
+        return placed(fork.checked(episode) if fork else episode, job)
 
     def _sides_of(self, job: Job) -> _Sides:
         """A session must hear every turn itself, so episodes that share seeds get one each."""
@@ -130,7 +152,7 @@ def failed(error: Exception) -> Episode:
     return Episode((), (), Ending("error", describe(error)))
 
 
-def _placed(episode: Episode, job: Job) -> Episode:
+def placed(episode: Episode, job: Job) -> Episode:
     return replace(episode, task=job.task, arm=job.arm.arm, repeat=job.repeat, branch=job.branch)
 
 
@@ -144,7 +166,7 @@ class _Heard:
     model: Model
     scorer: TracedScorer
     hearing: Hearing
-    on_reply: Callable[[Reply], None] | None
+    on_reply: OnReply | None
 
     async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
         reply = await self.model.reply(messages, options)

@@ -1,7 +1,7 @@
 """A model whose replies are saved as they return, and never paid for twice."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from manyturn.core.calls import Options, Reply
 from manyturn.core.errors import ModelError
@@ -29,6 +29,12 @@ class Recorder:
             # A session must hear every turn itself, so arms cannot share its calls.
             return _RecordedSession(self, model, digest(version, arm_id))
         return _Recorded(self, model, version)
+
+    async def find(self, key: str) -> Reply | None:
+        return self.store.find_reply(key)
+
+    async def save(self, replies: Mapping[str, Reply]) -> None:
+        self.store.save_replies(replies)
 
     async def stored(self, key: str) -> Reply | None:
         """The reply under this key, waiting for it if another episode has just asked."""

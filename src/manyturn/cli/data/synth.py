@@ -44,6 +44,7 @@ def synth(
     temperature: float | None = None,
     max_tokens: int | None = None,
     budget_tokens: int | None = None,
+    ray: str | None = None,
     trust: bool = False,
     no_sandbox: bool = False,
     json: bool = False,
@@ -75,6 +76,7 @@ def synth(
         temperature: The assistant's. By default the server's own, or 1 for hf: models.
         max_tokens: The cap on each reply. A conversation that reaches it is rejected.
         budget_tokens: Stop once this command has spent so many tokens.
+        ray: Play on a Ray cluster: its head's HOST:PORT, auto, or local to start one here.
         trust: Allow the task file to name code to run.
         no_sandbox: Run the code that a model writes unconfined, with all your rights.
         json: Print the counts as JSON.
@@ -83,6 +85,7 @@ def synth(
     from manyturn.data.sifting import Pace
     from manyturn.data.synthesis.ways import Order, Synthesis
     from manyturn.runs.budget import Budget
+    from manyturn.runs.cluster import on_ray
     from manyturn.runs.plan import check_counts, sampling
     from manyturn.sandbox.permission import confinement
 
@@ -106,7 +109,7 @@ def synth(
     )
     pace = Pace(concurrency, Budget(budget_tokens))
     work = Synthesis(kind, order, pace)
-    with confinement(not no_sandbox):
+    with confinement(not no_sandbox), on_ray(ray):
         _, stopped = until_stopped(lambda: run_loop(work.run(), [order, "py:" if trust else ""]))
     earlier = {"blueprints": work.blueprints} if work.blueprints else {}
     tallies = earlier | {"conversations": work.conversations}

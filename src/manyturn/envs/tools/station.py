@@ -27,10 +27,10 @@ class Result(NamedTuple):
 class Journal(Protocol):
     """Lasting storage for one episode."""
 
-    def find(self, key: str) -> Json:
+    async def find(self, key: str) -> Json:
         """The value under the key, or `None`."""
 
-    def save(self, values: Mapping[str, Json]) -> None:
+    async def save(self, values: Mapping[str, Json]) -> None:
         """Store all of them before returning, or none."""
 
 
@@ -64,7 +64,7 @@ class Station:
             return await self._live(tool, arguments)
         self._calls += 1
         key = digest(_FORMAT, self._identity, self._calls, tool.name, arguments)
-        if (found := self._journal.find(key)) is None:
+        if (found := await self._journal.find(key)) is None:
             return await self._first_time(self._journal, key, tool, arguments)
         if "text" not in found:
             raise ManyturnError(
@@ -72,7 +72,7 @@ class Station:
                 f"have taken effect. Running it again could repeat it; {_REMEDY}"
             )
         if not (self.stateless or tool.read_only):
-            self._recorded_state = self._journal.find(digest(key, "state"))
+            self._recorded_state = await self._journal.find(digest(key, "state"))
             self._behind = not found.get("restorable")
             if not self._behind:
                 self._toolbox.restore(self._recorded_state)  # type: ignore[attr-defined]
@@ -88,16 +88,17 @@ class Station:
             )
 
         async def run_and_save() -> Result:
+            if not tool.read_only:
+                await journal.save({key: {"begun": True}})
             result = await self._live(tool, arguments)
             # Under a key of its own, a state that has not changed is stored only once.
             state = {} if self.stateless else {digest(key, "state"): self._toolbox.state()}
             restorable = getattr(self._toolbox, "restorable", False)
-            journal.save({key: result._asdict() | {"restorable": restorable}} | state)
+            await journal.save({key: result._asdict() | {"restorable": restorable}} | state)
             return result
 
         if tool.read_only:
             return await run_and_save()
-        journal.save({key: {"begun": True}})
         work = asyncio.create_task(run_and_save())
         try:
             return await asyncio.shield(work)

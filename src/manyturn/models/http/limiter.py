@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import deque
+from contextvars import ContextVar
 
 # The textbook step of 1/limit would take a million calls to regain a limit in the thousands.
 _MIN_STEP = 0.2
@@ -50,3 +51,7 @@ class Limiter:
     def speed_up(self) -> None:
         """Raise the limit after a success."""
         self.limit += max(1 / self.limit, _MIN_STEP)
+
+
+SHARED: ContextVar[Limiter | None] = ContextVar("limiter", default=None)
+"""Takes the place of a pool's own limiter, where several processes call one server."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import aiohttp
 
-from manyturn.models.http.limiter import Limiter
+from manyturn.models.http.limiter import SHARED, Limiter
 
 FIRST_CONNECT_S = 3.0
 _TICKS = 10
@@ -48,8 +48,12 @@ class Pool:
         self.session = aiohttp.ClientSession(
             connector=self.connector, cookie_jar=aiohttp.DummyCookieJar()
         )
-        self.limiter = Limiter()
+        self._limiter = Limiter()
         self.lifetime = self._live((owner, asyncio.get_running_loop()))
+
+    @property
+    def limiter(self) -> Limiter:
+        return SHARED.get() or self._limiter
 
     async def _live(
         self, key: tuple[object, asyncio.AbstractEventLoop]
