@@ -17,7 +17,7 @@ from manyturn.core.errors import InputError, ManyturnError, NotApplicableError
 from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Env, Model
 from manyturn.core.registry import Part
-from manyturn.core.specs import spec_name
+from manyturn.core.specs import needs_trust, spec_name, split_outside_brackets
 from manyturn.core.tasks import Task
 from manyturn.core.usercode import describe_user_error
 from manyturn.envs.catalogue import PROTOCOLS
@@ -26,6 +26,7 @@ from manyturn.envs.toolset import Toolset
 from manyturn.models import close_model, load_model
 from manyturn.models.app import App
 from manyturn.runs.taskset import TaskSet
+from manyturn.speech.voices import VOICES, Voice
 
 log = logging.getLogger("manyturn")
 
@@ -56,6 +57,7 @@ class PlannedArm:
     protocol: Part[Env]
     turns: Mapping[str, int]
     """The replies to expect, for each task id that the protocol applies to."""
+    voice: Voice | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,11 +123,12 @@ def make_plan(
     *,
     user: NamedModel | None = None,
     tools: Toolset | None = None,
+    voices: Sequence[str] = (),
     stage: str | None = None,
     usual: Sequence[str] = ("full", "sharded"),
     quiet: bool = False,
 ) -> Plan:
-    """Cross models, protocols and contexts. Empty lists of the last two mean the defaults.
+    """Cross models, protocols, contexts and voices. Empty lists but the first mean the defaults.
 
     The default protocols are the tasks' own, and the `usual` ones if some task names none.
     A `stage` sets these arms apart from others in the run that are alike but for their tasks.
@@ -138,6 +141,7 @@ def make_plan(
     named = protocols or default_protocols(tasks, usual)
     parts = [PROTOCOLS.find(each) if isinstance(each, str) else each for each in named]
     planned = len(tasks.by_version) * len(models) * len(parts) * max(1, len(contexts)) * repeats
+    planned *= max(1, len(voices))
     if planned > MAX_EPISODES:
         raise InputError(
             f"This makes {planned:,} episodes, and one command plays at most {MAX_EPISODES:,}. "
@@ -161,12 +165,28 @@ def make_plan(
         spec: _check_chain(spec, models[0], tasks, resources, warn) for spec in contexts or ["none"]
     }
     arms: dict[str, PlannedArm] = {}
-    for model, (context, chain), protocol in product(models, chains.items(), parts):
-        played = protocol.spec, protocol.revision
-        arm_id = digest(model.version, *played, chain, settings, *versions)[:16]
-        arm = Arm(arm_id, model.name, protocol.spec, context.strip(), shown)
-        arms.setdefault(arm_id, PlannedArm(arm, model, protocol, turns[protocol.spec]))
+    speakers = [(spec.strip(), VOICES.find(spec).build()) for spec in voices] or [("", None)]
+    for model, (spec, voice), (context, chain), protocol in product(
+        models, speakers, chains.items(), parts
+    ):
+        played, heard = (protocol.spec, protocol.revision), [voice.identity] if voice else []
+        arm_id = digest(model.version, *played, chain, settings, *versions, *heard)[:16]
+        named_voice = {"voice": spec} if voice else {}
+        arm = Arm(arm_id, model.name, protocol.spec, context.strip(), shown | named_voice)
+        if not voice or _may_hear(model, context):
+            arms.setdefault(arm_id, PlannedArm(arm, model, protocol, turns[protocol.spec], voice))
+        elif not any(_may_hear(model, each) for each in chains):
+            raise InputError(f"{model.name} takes no audio. Add: --context transcribe")
+        elif protocol is parts[0]:
+            warn(f"{model.name} takes no audio, so {spec} with the context {context} is left out.")
     return Plan(tasks, list(arms.values()), options, repeats, resources, user, tools)
+
+
+def _may_hear(model: NamedModel, context: str) -> bool:
+    """What a server or the user's own code takes shows only once it is asked."""
+    names = map(spec_name, split_outside_brackets(context, "+"))
+    reads_only = model.spec is not None and spec_name(model.spec) in ("hf", "anthropic")
+    return not reads_only or "transcribe" in names or needs_trust(context)
 
 
 def _check_chain(
