@@ -19,10 +19,12 @@ from manyturn.core.messages import Message
 from manyturn.core.rollout import rollout
 from manyturn.core.tasks import Task
 from manyturn.envs.making import make_env
+from manyturn.envs.speaking import Spoken
 from manyturn.runs.budget import Budget
 from manyturn.runs.forks import UNCHANGED, Change, Fork, branch_name, check_env, check_sessions
 from manyturn.runs.journal import StoreJournal
 from manyturn.runs.judging import Hearing, Judges
+from manyturn.runs.listening import Listener
 from manyturn.runs.plan import Plan, PlannedArm
 from manyturn.runs.recording import Recorder
 from manyturn.runs.store import Store
@@ -120,12 +122,16 @@ class ThisProcess:
         if job.parent:
             check_sessions(job.arm.model, plan.user)
             check_env(env, Step(tools=_tools_offered(job.parent)))
+        env = around(env) if around else env
+        if voice := job.arm.voice:
+            recorded = self._recorder.wrap(voice, voice.identity, job.arm.arm.id)
+            env = Spoken(env, recorded, job.env_seed if voice.varies else None)
         hearing = Hearing(self._judges)
         given = plan.options.temperature
         temperature = job.task.temperature if given is None else given
         playing = rollout(
             _Heard(model, scorer, hearing, on_reply),
-            around(env) if around else env,
+            env,
             replace(plan.options, seed=job.seed, temperature=temperature),
         )
         episode = await hearing.around(playing)
@@ -142,10 +148,8 @@ class ThisProcess:
     def _recorded(self, arm: PlannedArm, sessions_id: str) -> _Sides:
         record, user = partial(self._recorder.wrap, arm_id=sessions_id), self._plan.user
         resources = Resources(self._plan.resources.loaded, record)
-        return _Sides(
-            build_chain(record(arm.model.model, arm.model.version), arm.arm.context, resources),
-            record(user.model, user.version) if user else None,
-        )
+        chain = build_chain(record(arm.model.model, arm.model.version), arm.arm.context, resources)
+        return _Sides(Listener(chain), record(user.model, user.version) if user else None)
 
 
 def failed(error: Exception) -> Episode:
