@@ -75,6 +75,7 @@ async def aevaluate(
     contexts: Sequence[str] = (),
     user: ModelSource | None = None,
     tools: ToolSource | None = None,
+    speak: str | Sequence[str] = (),
     scorer: str | None = None,
     repeats: int = 1,
     limit: int | None = None,
@@ -110,6 +111,7 @@ async def aevaluate(
             *(task_set, models, _listed(protocols), _listed(contexts), options, repeats, resources),
             user=None if user is None else adopt(user),
             tools=toolset,
+            voices=_listed(speak),
         )
         plan = with_logged_arms(plan, Path(out))
         with open_store(Path(out)) as store:

@@ -16,6 +16,7 @@ def evaluate(
     context: list[str] | None = None,
     user: str | None = None,
     tools: str | None = None,
+    speak: list[str] | None = None,
     scorer: str | None = None,
     repeats: int = 1,
     limit: int | None = None,
@@ -42,6 +43,7 @@ def evaluate(
         context: A context strategy in front of the model; none by default. Repeatable.
         user: A model that plays the user, in place of a script.
         tools: Tools for the model, such as py:tools.py:TOOLS or mcp:COMMAND. Chain with +.
+        speak: A voice for the user's turns, such as espeak or piper; none for text. Repeatable.
         scorer: A scorer for all tasks, in place of their own.
         repeats: Episodes for each task and arm.
         limit: Use only the first so many tasks.
@@ -64,6 +66,7 @@ def evaluate(
         contexts=context or (),
         user=user,
         tools=tools,
+        speak=speak or (),
         scorer=scorer,
         repeats=repeats,
         limit=limit,
