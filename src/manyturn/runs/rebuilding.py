@@ -80,7 +80,8 @@ class Rebuilder:
             rows = sql.execute(_TASKS_OF_ARM, [arm.id])
             stored = {key: Unpacker(sql).task(body) for key, body in rows}
         model, user, tools = self._named(arm), settings.get("user"), settings.get("tools")
-        for spec in (arm.protocol, arm.context, *specs_of(stored.values())):
+        voices = [str(settings["voice"])] if "voice" in settings else []
+        for spec in (arm.protocol, arm.context, *voices, *specs_of(stored.values())):
             self._allowed(spec)
         user = user and (renamed.user or self._allowed(user, "--user"))
         tools = tools and (renamed.tools or self._allowed(tools, "--tools"))
@@ -93,6 +94,7 @@ class Rebuilder:
                 *(tasks, [model], [arm.protocol], [arm.context], _options(arm), 1, self._resources),
                 user=self._load(user) if user else None,
                 tools=toolset,
+                voices=voices,
                 stage=settings.get("stage"),
                 quiet=True,
             )
@@ -103,7 +105,7 @@ class Rebuilder:
         if not tasks.by_version.keys() <= stored.keys():
             raise self._changed("The scorer or the tools of a task")
         if plan.arms[0].arm.id != arm.id:
-            raise self._changed(f"The user, tools, protocol or strategy of {arm.model}")
+            raise self._changed(f"The user, tools, voice, protocol or strategy of {arm.model}")
         await check_forkable(plan)
         return plan
 
