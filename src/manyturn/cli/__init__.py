@@ -1,5 +1,6 @@
 """The command line. Commands import the library when they run, so that `--help` is quick."""
 
+import errno
 import gc
 import logging
 import os
@@ -83,10 +84,24 @@ def run(arguments: Sequence[str]) -> int:
         notify("Interrupted.")
         return Exit.INCOMPLETE
     except BrokenPipeError:  # The reader has had enough, as `head` does.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return Exit.DONE
+    except OSError as error:  # As when the output is sent to a file.
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _discard_output()
+        notify(
+            f"Error: Cannot write {error.filename or 'the output'}: {error.strerror}. "
+            "Free some disk space and run the command again."
+        )
+        return Exit.INCOMPLETE
     finally:
         log.removeHandler(handler)
+
+
+def _discard_output() -> None:
+    """Or the interpreter tries to write what is left once more as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def main() -> None:

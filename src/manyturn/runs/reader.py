@@ -103,7 +103,12 @@ def episode_reader(path: Path) -> Iterator[Callable[[Slot], Episode]]:
     query = f"{_EPISODES} AND (task, arm, repeat, branch) = (?, ?, ?, ?)"
     with database.reading(path) as sql:
         judged = Judged(sql)
-        yield lambda slot: _episode(sql, judged, sql.execute(query, slot).fetchall()[0])
+
+        def read(slot: Slot) -> Episode:
+            with database.explained(path):  # Or a run that the caller writes would get the blame.
+                return _episode(sql, judged, sql.execute(query, slot).fetchall()[0])
+
+        yield read
 
 
 def episode_at(sql: sqlite3.Connection, judged: Judged, slot: Slot) -> Episode | None:
