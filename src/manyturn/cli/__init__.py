@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from manyturn.cli.blame import blame
 from manyturn.cli.check import check
 from manyturn.cli.compare import compare
 from manyturn.cli.data import data
@@ -48,6 +49,7 @@ _COMMANDS = {
     "report": report,
     "view": view,
     "compare": compare,
+    "blame": blame,
     "import": import_logs,
     "export": export,
     "judge": judge,
