@@ -11,6 +11,7 @@ from rich.console import Console, RenderableType
 
 from manyturn.analysis import render
 from manyturn.analysis.arms import ArmResult, read_results
+from manyturn.analysis.blaming.summary import blames_by_arm, kinds_table
 from manyturn.analysis.caveats import caveats
 from manyturn.analysis.contrasts import (
     Contrast,
@@ -81,7 +82,14 @@ class Findings:
             planned = sum(result.planned for result in self.arms)
             headline += f" Incomplete: {scored:,} of {planned:,} scored."
         shown = list(tables(figures, self.labels, self.contrasts)) if figures else []
-        return Page(headline, [*shown, *self._turn_tables()], self.caveats, *self._example())
+        shown += [*self._turn_tables(), *self._blame_tables()]
+        return Page(headline, shown, self.caveats, *self._example())
+
+    def _blame_tables(self) -> list[Table]:
+        found = {path: blames_by_arm(path) for path in set(self.paths)}
+        arms = zip(self.labels, self.paths, self.arms, strict=True)
+        kinds = kinds_table((name, found[path].get(each.arm.id, [])) for name, path, each in arms)
+        return [kinds] if kinds.rows else []
 
     def _turn_tables(self) -> Iterator[Table]:
         named = [(label, arm.turns) for label, arm in zip(self.labels, self.arms, strict=True)]

@@ -1,9 +1,10 @@
 """Blaming the failed episodes of a run, and keeping each finding as it comes."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +46,7 @@ class Settings:
     samples: int = 32
     temperature: float | None = None
     min_score: float | None = None
+    tasks: Sequence[str] = ()
     limit: int | None = None
     rubric: str | None = None
     judge: str | None = None
@@ -77,8 +79,10 @@ class Inquiry:
         self.success = min(settings.min_score or usual, 1.0) - (1 - SUCCESS)
         # Repeat by repeat, so that any first part covers as many tasks as it can.
         suspects = sorted(filter(self._is_suspect, self.places), key=lambda slot: slot.repeat)
-        self.cases, self.beyond_limit = suspects[: settings.limit], len(suspects)
-        self.beyond_limit -= len(self.cases)
+        if named := set(settings.tasks):
+            suspects = [slot for slot in suspects if self.places[slot].task.id in named]
+        self.cases = suspects[: settings.limit]
+        self.beyond_limit = len(suspects) - len(self.cases)
         self.blames: dict[Slot, Blame] = {}
         self.blameless: set[Slot] = set()
 
@@ -167,6 +171,10 @@ class Inquiry:
         how = self.settings
         if not any(p.summary.score is not None or p.summary.unscored for p in self.places.values()):
             raise InputError(f"{self.run} holds no finished episode, so there is nothing to blame.")
+        ids = {place.task.id for place in self.places.values()}
+        for unknown in (each for each in how.tasks if each not in ids):
+            near = get_close_matches(unknown, ids, n=1, cutoff=0)
+            raise InputError(f"{self.run} has no task {unknown!r}. Did you mean {near[0]!r}?")
         if self.is_of_logs and len(how.renamed.models) != 1:
             raise InputError(
                 f"{self.run} holds logs, which no model of yours played. Name one to play the "

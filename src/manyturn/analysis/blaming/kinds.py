@@ -9,6 +9,7 @@ from manyturn.analysis.blaming.forking import Forks, Subject, Try, all_of, wins
 from manyturn.core.episodes import Episode
 from manyturn.core.specs import spec_name
 from manyturn.runs.forks import UNCHANGED, Change
+from manyturn.scorers import scorer_spec
 from manyturn.scorers.figures import FIRST_FAILURE
 from manyturn.stats.drops import HOPELESS, drop_interval
 
@@ -19,6 +20,7 @@ _TRIES = 12
 _SCREENING = 4
 _MORE_ROOM = 4
 _SAME_WORDS = 0.6
+_READ_NOTHING = ("judge", "py")
 _STAND_IN = "Noted."
 _REMINDER = "A reminder of what I said earlier:"
 
@@ -149,14 +151,15 @@ class Tests:
         return (self._subject.shards or said[:-1]) if said[1:] else ()
 
     def _repeated_reply(self) -> int | None:
-        """The first earlier reply that holds the same answer, or nearly the same words."""
-        score, last = self._episode.score, _words(self._said(self._lost))
-        read = score.extracted if score and len(self._subject.graded) == 1 else None
-        answer = set() if read is None else _words(str(read))
+        """The first reply with the same answer, or nearly the same words if none is read."""
+        score, task = self._episode.score, self._subject.job.task
+        reads = len(self._subject.graded) == 1 and spec_name(scorer_spec(task)) not in _READ_NOTHING
+        answer = _words(str(score.extracted)) if score and score.extracted is not None else set()
+        last = _words(self._said(self._lost))
         for at in range(self._turn):
             words = _words(self._said(at))
             alike = 2 * len(words & last) >= _SAME_WORDS * (len(words) + len(last)) > 0
-            if (answer and answer <= words) or (alike and not answer):
+            if (answer and answer <= words) if reads else alike:
                 return reply_number(self._subject, at)
         return None
 

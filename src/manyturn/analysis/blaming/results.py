@@ -1,46 +1,26 @@
 """What `blame` found, as JSON and as a page."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 from msgspec import to_builtins
 from msgspec.structs import replace
 
 from manyturn.analysis.blaming.findings import KINDS, Blame, count_kinds
+from manyturn.analysis.blaming.inquiry import Inquiry
+from manyturn.analysis.blaming.summary import kinds_table
 from manyturn.analysis.page import Figures, Page, Table, Transcript, table, transcript
 from manyturn.analysis.phrases import MISSING, arm_labels, counted, points, span
 from manyturn.core.episodes import Ending, Score
 from manyturn.runs.reader import episode_reader
 from manyturn.runs.store import Slot
 
-if TYPE_CHECKING:
-    from manyturn.analysis.blaming.inquiry import Inquiry
-
 _SHOWN_EPISODES = 20
 _SHOWN_POINTS = 8
 
 
-def kinds_table(blames: Mapping[Slot, Blame], labels: Mapping[int, str]) -> Table:
-    """A row for each kind, and for each arm if several have failures. `labels` is by number."""
-    by_arm = defaultdict(list)
-    for slot, blame in blames.items():
-        by_arm[slot.arm].append(blame)
-    rows = [
-        [
-            f"{labels[arm]}: {row.title[0].lower()}{row.title[1:]}",
-            f"{row.episodes:,}",
-            f"{row.share:.0%}",
-            row.remedy,
-        ]
-        for arm in sorted(by_arm)
-        for row in count_kinds(by_arm[arm])
-    ]
-    return Table(["kind of failure", "episodes", "share", "try next"], rows)
-
-
 class Results:
-    def __init__(self, inquiry: "Inquiry") -> None:
+    def __init__(self, inquiry: Inquiry) -> None:
         self._inquiry = inquiry
         self._blames = dict(sorted(inquiry.blames.items()))
         self._named = {slot: each for slot, each in self._blames.items() if each.turn}
@@ -82,7 +62,11 @@ class Results:
             f"one reply. The commonest kind, with {commonest.episodes:,}: "
             f"{commonest.title.lower()}."
         )
-        tables = [kinds_table(self._blames, self._labels), self._episodes_table()]
+        by_arm = defaultdict(list)
+        for slot, blame in self._blames.items():
+            by_arm[slot.arm].append(blame)
+        kinds = kinds_table((self._labels[arm], by_arm[arm]) for arm in sorted(by_arm))
+        tables = [kinds, self._episodes_table()]
         return Page(headline, tables, list(self.notes()), *self._example())
 
     def _episodes_table(self) -> Table:
