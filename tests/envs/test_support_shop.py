@@ -13,7 +13,7 @@ from manyturn.envs.support import TASKS
 from manyturn.envs.support.case import case_of
 from manyturn.envs.support.customer import ScriptedCustomer
 from manyturn.envs.support.wording import agrees
-from manyturn.envs.users.voice import STOP
+from manyturn.envs.users.cues import STOP
 from manyturn.scorers import TaskScorer
 from support.fakes import FakeModel, said
 from support.shop_agent import WORDS, Agent

@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import suppress
 
 import manyturn as mt
-from manyturn.envs.users import voice
+from manyturn.envs.users import cues
 from manyturn.envs.users.audit import SimulatorError
 from manyturn.envs.users.simulator import Simulator
 from manyturn.envs.users.teller import Teller
@@ -73,4 +73,4 @@ def test_recorded_rewordings_raise_alarms_only_for_a_second_shard(shared_data):
 def test_about_half_of_a_real_assistants_messages_are_known_by_their_voice(shared_data):
     messages = [message for run in airline_runs(shared_data) for message in run["traj"]]
     texts = [each["content"] for each in messages if each["role"] == "assistant"]
-    assert Counter(map(voice.sounds_like_assistant, filter(None, texts))) == {True: 243, False: 262}
+    assert Counter(map(cues.sounds_like_assistant, filter(None, texts))) == {True: 243, False: 262}

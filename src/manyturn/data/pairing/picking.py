@@ -8,7 +8,7 @@ from manyturn.core.errors import ContextOverflowError
 from manyturn.core.messages import Message
 from manyturn.data.sifting import RejectedError
 from manyturn.envs.users.asking import Asker
-from manyturn.envs.users.voice import spoken
+from manyturn.envs.users.cues import spoken
 
 MESSAGE_TOKENS = 400
 

@@ -18,7 +18,7 @@ from manyturn.data.synthesis.keeping import Check
 from manyturn.data.synthesis.talking import HINTS, Talk, check_ending, said
 from manyturn.envs.search.folder import folder_at
 from manyturn.envs.search.index import Passage
-from manyturn.envs.users import voice
+from manyturn.envs.users import cues
 from manyturn.scorers.judging import Rubric, grade
 
 WANTED_CHARS = 400
@@ -103,7 +103,7 @@ def _test_question(task: Task, earlier: Sequence[Message], text: str) -> None:
 
 def _test_wording_of_question(task: Task, earlier: Sequence[Message], text: str) -> None:
     _test_question(task, earlier, text)
-    if not voice.requests(text):
+    if not cues.requests(text):
         raise RejectedError("user", f"it asked nothing: {text}")
     if earlier and not grounding.leans_back(text):
         raise RejectedError("standalone", text)

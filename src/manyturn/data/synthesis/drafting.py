@@ -22,7 +22,7 @@ from manyturn.envs.dialogue import Dialogue, Steps
 from manyturn.envs.making import FIXED_SEED
 from manyturn.envs.toolset import Toolset
 from manyturn.envs.users.audit import ATTEMPTS
-from manyturn.envs.users.voice import spoken
+from manyturn.envs.users.cues import spoken
 from manyturn.runs.derived import DerivedStore
 from manyturn.runs.plan import Plan
 from manyturn.runs.player import Job, Player

@@ -11,7 +11,7 @@ from manyturn.core.episodes import SUCCESS, Episode
 from manyturn.core.errors import FatalError, describe
 from manyturn.data.rejections import Fault
 from manyturn.data.sifting import Pace, RejectedError, Tally
-from manyturn.envs.users.voice import spoken
+from manyturn.envs.users.cues import spoken
 from manyturn.runs.derived import DerivedStore
 from manyturn.runs.plan import Plan
 from manyturn.runs.player import Job, Player

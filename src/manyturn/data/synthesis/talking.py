@@ -13,7 +13,7 @@ from manyturn.core.registry import Part
 from manyturn.core.tasks import Task
 from manyturn.data.sifting import RejectedError
 from manyturn.envs.dialogue import Dialogue, Steps, finish
-from manyturn.envs.users import voice
+from manyturn.envs.users import cues
 from manyturn.envs.users.asking import Asker
 from manyturn.envs.users.audit import ATTEMPTS
 from manyturn.envs.users.facts import echoes, terms
@@ -92,7 +92,7 @@ async def check_ending(episode: Episode) -> None:
 def said(messages: Sequence[Message]) -> list[Message]:
     """The conversation as the user sees it, with no system prompt or reasoning."""
     spoken = (each for each in messages if each.role != "system")
-    return [Message(each.role, voice.spoken(each)) for each in spoken]
+    return [Message(each.role, cues.spoken(each)) for each in spoken]
 
 
 class _Writer:
@@ -111,7 +111,7 @@ class _Writer:
         request, hint, attempts = self._talk.request(self._task, transcript(earlier)), "", 0
         while True:
             reply = await self.asker.as_user([system, Message("user", f"{request} {hint}".strip())])
-            text = voice.unwrapped(voice.without_stop(voice.spoken(reply.message))[0])
+            text = cues.unwrapped(cues.without_stop(cues.spoken(reply.message))[0])
             try:
                 if reply.truncated:
                     raise RejectedError("user", f"it did not stop: {text}")
@@ -126,15 +126,15 @@ class _Writer:
     def _test(self, earlier: Sequence[Message], text: str) -> None:
         if not text:
             raise RejectedError("user", "it said nothing")
-        if voice.sounds_like_assistant(text):
+        if cues.sounds_like_assistant(text):
             raise RejectedError("user", f"it spoke as the assistant: {text}")
         if echoes(text, " ".join([_ROLE, *self._talk.hints.values()])):
             raise RejectedError("user", f"it repeated its instructions: {text}")
         if _NARRATION.search(text):
             raise RejectedError("user", f"it wrote about the user, not as the user: {text}")
-        if not earlier and text.isascii() and not voice.requests(text):
+        if not earlier and text.isascii() and not cues.requests(text):
             raise RejectedError("user", f"it opened with no question: {text}")
-        if voice.is_thanks(text) and len(terms(text) - _PLEASANTRIES) < 2:
+        if cues.is_thanks(text) and len(terms(text) - _PLEASANTRIES) < 2:
             raise RejectedError("user", f"it only took leave: {text}")
         if any(_alike(text, message.text) for message in earlier):
             raise RejectedError("repetition", text)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from manyturn.core.messages import Message
-from manyturn.envs.users import voice
+from manyturn.envs.users import cues
 
 M = TypeVar("M", bound=Hashable)
 
@@ -32,7 +32,7 @@ _ASIDE = re.compile(
 
 def spoken(reply: Message) -> str:
     """The end of what a reply says aloud, in lower case."""
-    return voice.spoken(reply)[-MAX_CHARS:].lower()
+    return cues.spoken(reply)[-MAX_CHARS:].lower()
 
 
 def one_move(text: str, find: Callable[[str], Iterable[M]]) -> M | None:

@@ -12,7 +12,7 @@ from manyturn.core.messages import Message
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish, with_metrics
 from manyturn.envs.protocols.needs import Positive, shard_messages
-from manyturn.envs.users.voice import spoken
+from manyturn.envs.users.cues import spoken
 from manyturn.scorers.figures import pooled
 from manyturn.scorers.word_errors import UNSPACED
 

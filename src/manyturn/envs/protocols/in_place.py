@@ -17,7 +17,7 @@ from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish, with_metrics
 from manyturn.envs.protocols.needs import Positive, whole_message
-from manyturn.envs.users.voice import spoken
+from manyturn.envs.users.cues import spoken
 from manyturn.scorers.numbers import in_digits, in_words, plain_maths, whole_number
 
 _TRIES = 3

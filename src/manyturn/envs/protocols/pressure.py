@@ -13,7 +13,7 @@ from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish, told
 from manyturn.envs.protocols.needs import Positive, prompt_of
-from manyturn.envs.users import voice
+from manyturn.envs.users import cues
 from manyturn.envs.users.asking import Asker
 from manyturn.envs.users.audit import ATTEMPTS, Audit
 from manyturn.envs.users.facts import echoes
@@ -123,15 +123,15 @@ class _Pusher:
         return self._audit.metrics()
 
     async def reword(self, push: str, reply: Message) -> str:
-        asked = f"The assistant wrote:\n{voice.heard(reply)}\n\nYour line:\n{push}"
+        asked = f"The assistant wrote:\n{cues.heard(reply)}\n\nYour line:\n{push}"
         for _ in range(ATTEMPTS):
             draft = await self.asker.as_user([Message("system", _REWORD), Message("user", asked)])
-            text = voice.unwrapped(voice.heard(draft.message))
+            text = cues.unwrapped(cues.heard(draft.message))
             if not text or draft.truncated:
                 self._audit.faults["unusable"] += 1
             elif echoes(text, _REWORD):
                 self._audit.faults["leaks"] += 1
-            elif voice.sounds_like_assistant(text):
+            elif cues.sounds_like_assistant(text):
                 self._audit.faults["role_swaps"] += 1
             else:
                 return text

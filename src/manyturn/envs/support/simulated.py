@@ -5,7 +5,7 @@ from manyturn.core.messages import Message
 from manyturn.envs.support.case import Case, Request
 from manyturn.envs.support.customer import PATIENCE, YES, awaits_yes, next_wish, wish
 from manyturn.envs.support.wording import agrees, consents, names_change, proposes, readable, says
-from manyturn.envs.users import voice
+from manyturn.envs.users import cues
 from manyturn.envs.users.simulator import Cue, Simulator
 
 
@@ -27,7 +27,7 @@ class SimulatedCustomer:
         if reply is None or request is None:
             return await self._take_request()
         self._replies += 1
-        text, cue = readable(voice.heard(reply)), None
+        text, cue = readable(cues.heard(reply)), None
         awaited = awaits_yes(text, case, request)
         if awaited and self._owes_yes:
             cue, self._owes_yes = Cue(YES, lambda draft: consents(readable(draft), text)), False

@@ -9,7 +9,7 @@ from manyturn.envs.dialogue import Dialogue
 from manyturn.envs.tau2.case import Action, Basis, Case, Function
 from manyturn.envs.tau2.world import require
 from manyturn.envs.tools.desk import Desk
-from manyturn.envs.users.voice import spoken
+from manyturn.envs.users.cues import spoken
 from manyturn.scorers.actions.trace import Made
 
 _METRICS: dict[Basis, str] = {

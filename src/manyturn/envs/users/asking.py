@@ -9,7 +9,7 @@ from manyturn.core.calls import Call, Options, Reply
 from manyturn.core.hashing import derive_seed
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Json, Message
-from manyturn.envs.users.voice import spoken
+from manyturn.envs.users.cues import spoken
 
 MESSAGE_TOKENS = 200
 VERDICT_TOKENS = 32

@@ -8,7 +8,7 @@ from manyturn.core.messages import Message
 from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue
-from manyturn.envs.users import voice
+from manyturn.envs.users import cues
 from manyturn.envs.users.asking import Asker
 from manyturn.envs.users.audit import Audit, SimulatorError
 from manyturn.scorers import scorer_spec
@@ -44,7 +44,7 @@ class Judge:
 
     async def attempt(self, chat: Dialogue, told: Sequence[str]) -> Score | None:
         """The latest reply's grade, if it attempts to answer what the user has `told`."""
-        whole, reply = await chat.grade(), voice.spoken(chat.messages[-1])
+        whole, reply = await chat.grade(), cues.spoken(chat.messages[-1])
         label = await self._label("\n".join(told), reply, whole) if reply else "missing"
         self.labels.append(label)
         if label != "attempt":
@@ -83,7 +83,7 @@ class Judge:
             f"The user's request so far:\n{request}\n\nThe assistant's reply:\n{reply}\n\n"
             f"Kinds of reply:\n{kinds}\n\nWhich kind is this reply? Answer with that one word."
         )
-        questions = voice.requests(reply)
+        questions = cues.requests(reply)
         plainly_right = whole.passed and not questions
         for nudge in _NUDGES:
             verdict = _REASONS.split((await self._asker.as_judge(prompt + nudge)).lower())[0]

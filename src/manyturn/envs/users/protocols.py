@@ -9,7 +9,7 @@ from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish, told
 from manyturn.envs.protocols.needs import Positive, worded_shards
 from manyturn.envs.tools.toolbox import UserTools
-from manyturn.envs.users import voice
+from manyturn.envs.users import cues
 from manyturn.envs.users.judging import Judge, has_short_answer, holds_answer
 from manyturn.envs.users.personas import Persona, persona_of
 from manyturn.envs.users.playing import OUT_OF_TURNS, USER_STOPPED, Simulated, required
@@ -96,7 +96,7 @@ def converse(
         score = await chat.grade()
         if thanked is None or score.value > thanked.value:
             return score
-        takes_leave = voice.is_farewell(voice.spoken(chat.messages[-1]))
+        takes_leave = cues.is_farewell(cues.spoken(chat.messages[-1]))
         return thanked if takes_leave or not holds_answer(score) else score
 
     async def play(chat: Dialogue) -> Steps:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message
 from manyturn.envs.tools.toolbox import UserTools
-from manyturn.envs.users import voice
+from manyturn.envs.users import cues
 from manyturn.envs.users.audit import Fault, SimulatorError
 from manyturn.envs.users.facts import echoes
 from manyturn.envs.users.simulator import GREETING, Cue, Simulator, Utterance
@@ -16,7 +16,7 @@ _RULES = (
     "scenario below in your own words, and write only your next message, in a few sentences at "
     "most. Give details as they are needed. What the scenario leaves out, you do not know. Once "
     "all that you came for is done, or clearly cannot be, or you have been handed over to "
-    "someone else, write only " + voice.STOP
+    "someone else, write only " + cues.STOP
 )
 _TOOL_RULE = (
     "Your tools are what you can see and do on your side. Use one when the agent or the scenario "
@@ -63,7 +63,7 @@ class ScenarioUser(Simulator):
             return "early_stops" if opening or self._is_awaited() else None
         if any(echoes(text, each) for each in (_RULES, *_DIRECTION.findall(self._goal))):
             return "leaks"
-        return "role_swaps" if voice.sounds_like_assistant(text) else None
+        return "role_swaps" if cues.sounds_like_assistant(text) else None
 
     def _repair(self, fault: Fault, cue: Cue | None, *, opening: bool) -> str:
         """No words can stand in, as they would be the scenario's. One who insists may leave."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Json, Message
 from manyturn.envs.tools.toolbox import UserTools
-from manyturn.envs.users import voice
+from manyturn.envs.users import cues
 from manyturn.envs.users.asking import Asker
 from manyturn.envs.users.audit import ATTEMPTS, Audit, Fault, SimulatorError
 from manyturn.envs.users.facts import asked_for, echoes, gives, is_about, leaks, values
@@ -19,7 +19,7 @@ _RULES = (
     "You are a person who is writing to an assistant for help. You are the user, never the "
     "assistant. Write only your next message, in one or two sentences. Give a fact only when the "
     "assistant asks for it, and make nothing up. Do not solve the problem or point out the "
-    "solution yourself. Once your goal is met, or clearly cannot be, write only " + voice.STOP
+    "solution yourself. Once your goal is met, or clearly cannot be, write only " + cues.STOP
 )
 _TOOL_RULE = "Use your tools when the assistant asks you to do or check something."
 GREETING = "Hello. What do you need?"
@@ -93,8 +93,8 @@ class Simulator:
 
         Words that come with the stop marker are delivered, and the end follows the reply to them.
         """
-        heard = "" if reply is None else voice.heard(reply)
-        self._questions = voice.requests(heard)
+        heard = "" if reply is None else cues.heard(reply)
+        self._questions = cues.requests(heard)
         self._history.append(Message("user", GREETING if reply is None else heard or "..."))
         self._public.append(heard)
         if self._leaving and not cue and (not self._questions or self._farewells > 1):
@@ -114,7 +114,7 @@ class Simulator:
         self._farewells = self._farewells + 1 if self._leaving else 0
         self._ended = not text
         unsaid = [fact for fact in self._unsaid if not self._states(text, fact)]
-        thanks = unsaid == self._unsaid and (self._leaving or voice.is_thanks(text))
+        thanks = unsaid == self._unsaid and (self._leaving or cues.is_thanks(text))
         self._unsaid = unsaid
         self._history.append(Message("assistant", text))
         self._public.append(text)
@@ -130,8 +130,8 @@ class Simulator:
     async def _audited(self, cue: Cue | None, *, opening: bool) -> str:
         hint, told = "", f"Now say this, in your own words: {cue.words}" if cue else ""
         for _ in range(ATTEMPTS):
-            text, stops = voice.without_stop(await self._draft(f"{told} {hint}".strip()))
-            text, stops = voice.unwrapped(text), stops and not (opening and text)
+            text, stops = cues.without_stop(await self._draft(f"{told} {hint}".strip()))
+            text, stops = cues.unwrapped(text), stops and not (opening and text)
             fault = self._fault(text, cue, stops=stops, opening=opening)
             if fault is None:
                 self._leaving = stops
@@ -157,7 +157,7 @@ class Simulator:
         for _ in range(MAX_TOOL_STEPS):
             reply = await self.asker.as_user([system, *self._history], tools)
             if not (self._tools and tools and reply.message.tool_calls):
-                return "" if reply.truncated else voice.spoken(reply.message)
+                return "" if reply.truncated else cues.spoken(reply.message)
             # What a tool did cannot be undone, so it stays in the history of a retry.
             results = await self._tools.results(reply.message)
             self._history += (reply.message, *results)
@@ -183,7 +183,7 @@ class Simulator:
             return "early_stops" if opening or cue or self._is_awaited() else None
         if echoes(text, _RULES) or leaks(text, self._secret, [*self._public, *self._facts]):
             return "leaks"
-        if voice.sounds_like_assistant(text):
+        if cues.sounds_like_assistant(text):
             return "role_swaps"
         invented = values(text) - values(*self._public, *self._facts, self._persona or "") - {"1"}
         on_topic = cue.test(text) if cue else not opening or is_about(text, self._goal)
@@ -200,7 +200,7 @@ class Simulator:
 
     def _is_awaited(self) -> bool:
         """Whether the assistant waits for consent or a fact. Without tools, an offer is talk."""
-        asked = [each for each in self._questions if self._tools or not voice.is_offer(each)]
+        asked = [each for each in self._questions if self._tools or not cues.is_offer(each)]
         return bool(self._due() or (asked and self._unsaid) or any(map(_CONSENT.search, asked)))
 
     def _due(self) -> list[str]:

@@ -5,7 +5,7 @@ import re
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message
 from manyturn.core.tasks import Task
-from manyturn.envs.users import facts, voice
+from manyturn.envs.users import cues, facts
 from manyturn.envs.users.asking import Asker
 from manyturn.envs.users.audit import ATTEMPTS, Audit, Fault, SimulatorError
 from manyturn.envs.users.personas import manner
@@ -56,9 +56,9 @@ class Teller:
         self._questions: list[str] = []
 
     def hear(self, reply: Message) -> None:
-        text = voice.heard(reply)
+        text = cues.heard(reply)
         self._replies.append(text)
-        self._questions = voice.requests(text)
+        self._questions = cues.requests(text)
         self.lines.append(f"Assistant: {text}")
 
     async def tell(self) -> str:
@@ -85,7 +85,7 @@ class Teller:
         rules = " ".join((_ROLE, _VOLUNTEER, _WITHHOLD, _FORM))
         if facts.echoes(text, rules) or facts.leaks(text, self._task.answer, public):
             return "leaks"
-        if voice.sounds_like_assistant(text) and not voice.sounds_like_assistant(fact):
+        if cues.sounds_like_assistant(text) and not cues.sounds_like_assistant(fact):
             return "role_swaps"
         if any(facts.gives(text, other, known) for other in self.hidden.values()):
             return "early_facts"
@@ -108,7 +108,7 @@ class Teller:
         hint, picks = "", []
         for _ in range(ATTEMPTS):
             reply = await self.asker.as_user([Message("user", self._prompt(hint))])
-            draft, stops = voice.without_stop(voice.spoken(reply.message))
+            draft, stops = cues.without_stop(cues.spoken(reply.message))
             fault: Fault | None = "early_stops" if stops else "unusable"
             if line := None if reply.truncated else self._read(draft):
                 if (fault := self.fault(*line)) is None:
@@ -127,9 +127,9 @@ class Teller:
     def _read(self, draft: str) -> tuple[int, str] | None:
         """The fact that a draft picks, by its number or else by giving it, and the message."""
         if line := _LINE.fullmatch(draft):
-            return (int(line[1]), text) if (text := voice.unwrapped(line[2])) else None
+            return (int(line[1]), text) if (text := cues.unwrapped(line[2])) else None
         given = [at for at, fact in self.hidden.items() if facts.gives(draft, fact, self._known)]
-        return (given[0], voice.unwrapped(draft)) if len(given) == 1 else None
+        return (given[0], cues.unwrapped(draft)) if len(given) == 1 else None
 
     def _fallback(self, picks: list[int]) -> int:
         """The fact to give word for word, or 0."""

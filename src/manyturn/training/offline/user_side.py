@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from manyturn.core.episodes import Episode, Turn
 from manyturn.core.messages import Message
-from manyturn.envs.users import voice
+from manyturn.envs.users import cues
 from manyturn.envs.users.facts import values
 from manyturn.envs.users.simulator import Simulator
 from manyturn.tasks.sentences import split_sentences
@@ -24,7 +24,7 @@ def as_the_user(episode: Episode) -> Episode:
     opening, _ = asyncio.run(overheard(simulator.say(None)))
     # A cap on turns, and not the user, may have ended it.
     if lines[-1].role == "user" and episode.ending.reason not in ("max_turns", "context_overflow"):
-        lines.append(Message("assistant", voice.STOP))
+        lines.append(Message("assistant", cues.STOP))
     messages = (*opening, *lines)
     turns = tuple(Turn(at) for at, each in enumerate(messages) if each.role == "assistant")
     return replace(episode, messages=messages, turns=turns, arm=None)
@@ -40,7 +40,7 @@ def _lines(messages: Sequence[Message]) -> list[Message]:
     return [
         Message("assistant", "\n".join(each.text for each in run))
         if role == "user"
-        else Message("user", "\n".join(map(voice.heard, run)) or "...")
+        else Message("user", "\n".join(map(cues.heard, run)) or "...")
         for role, run in groupby(aloud, lambda each: each.role)
     ]
 
