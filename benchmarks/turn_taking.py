@@ -27,6 +27,7 @@ CONDITIONS = {
     "cross-talk 20 dB down": {"leak_db": 20},
     "both, the cross-talk 120 ms late": {"snr_db": 20, "leak_db": 20, "delay_s": 0.12},
     "both, as 8 kHz µ-law": {"snr_db": 20, "leak_db": 20},
+    "both, as MP3": {"snr_db": 20, "leak_db": 20},
     "noise 10 dB down": {"snr_db": 10},
     "cross-talk 10 dB down": {"leak_db": 10},
 }
@@ -40,7 +41,7 @@ def measure(name, seeds, path):
         if "8 kHz" in name:
             soundfile.write(path, resample_poly(mixed, 1, 2).clip(-1, 1), RATE // 2, "ULAW")
         else:
-            soundfile.write(path, mixed.clip(-1, 1), RATE)
+            soundfile.write(path, mixed.clip(-1, 1), RATE, format="MP3" if "MP3" in name else None)
         started = time.process_time()
         found = turn_events(*speaking_spans(path))
         cpu_s, hours = cpu_s + time.process_time() - started, hours + len(mixed) / RATE / 3600

@@ -142,7 +142,7 @@ def test_bad_input_gets_one_line_with_a_remedy_and_makes_no_run(cli, tmp_path, a
 def test_list_shows_every_kind_with_its_options(cli):
     parts = json.loads(cli("list", "--json").out)
     assert list(parts) == [
-        *("models", "tasks", "protocols", "tools", "contexts", "scorers", "rubrics"),
+        *("models", "tasks", "protocols", "tools", "contexts", "scorers", "voices", "rubrics"),
         *("recipes", "samplers", "rewards", "filters", "estimators", "losses"),
     ]
     assert all(entry["summary"] for entries in parts.values() for entry in entries)

@@ -1,6 +1,7 @@
 """A worker's stand-ins for what only the driver has: the store, the budget, limits, some models."""
 
 import asyncio
+import time
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from itertools import count
@@ -97,8 +98,9 @@ class _RemoteLimiter(Limiter):
         self._line, self._model = line, model
 
     async def acquire(self) -> int:
-        ticket: int = await self._line.ask("acquire", self._model)
-        return ticket
+        ticket, since_success_s = await self._line.ask("acquire", self._model)
+        self.last_success = time.monotonic() - since_success_s
+        return int(ticket)
 
     def release(self) -> None:
         self._line.stream.say("release", self._model)
@@ -113,7 +115,7 @@ class _RemoteLimiter(Limiter):
 class Relayed:
     """A model that stays with the driver, such as the weights in training."""
 
-    TRAITS = ("name", "identity", "keeps_session", "replayable", "weighs_choices")
+    TRAITS = ("name", "identity", "keeps_session", "replayable", "weighs_choices", "varies")
 
     def __init__(self, key: int, traits: Mapping[str, object]) -> None:
         self._key = key
