@@ -19,7 +19,7 @@ SCRIPT = mt.Task(
         mt.ScriptTurn("And 2 and 2?", "4"),
     ),
 )
-FOR_SHARDS = [name for name in SCRIPTED if name not in ("script", "in-place")]
+FOR_SHARDS = [name for name in SCRIPTED if name not in ("script", "in-place", "replay")]
 
 
 async def test_full_and_concat_are_one_message_after_the_system_prompt():
@@ -205,5 +205,5 @@ async def test_replaying_a_prefix_forks_a_conversation(protocol):
 @pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"rules"}))
 async def test_every_protocol_plays_every_family_and_silence_earns_nothing(family):
     for task in load_tasks(f"{family}:n=3").by_version.values():
-        for protocol in ["script"] if task.turns else set(FOR_SHARDS) - {"pressure", "replay"}:
+        for protocol in ["script"] if task.turns else set(FOR_SHARDS) - {"pressure"}:
             assert (await play(protocol, task, FakeModel(""))).score.value == 0
