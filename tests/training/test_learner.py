@@ -159,9 +159,7 @@ def test_packed_updates_are_those_of_one_row_a_call(
         loss = plain_loss(recipe, part, model, old, tiny.reference)
         losses.append(loss.item())
         if (expected := flat(torch.autograd.grad(loss, list(model.parameters())))).any():
-            # A tied pair's gradient scales with a difference of near-equal float32 sums.
-            tied = "refuel" in recipe.loss and not any(any(each.advantages) for each in part)
-            assert error(steps.pop(0)[1], expected) < (1e-3 if tied else 1e-4)
+            assert error(steps.pop(0)[1], expected) < 1e-4
     assert len(steps) == 1
     assert figures["loss"] == pytest.approx(fmean(losses), rel=1e-4, abs=1e-6)
 
