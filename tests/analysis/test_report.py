@@ -134,7 +134,7 @@ def test_a_models_text_stays_text_in_terminals_pages_and_spreadsheets(cli, tmp_p
     assert "[/bold]" in shown and "\x1b" not in shown
     assert cli("report", "r.db", "--html", "r.html").status == 0
     for page in ((tmp_path / "r.html").read_text("utf-8"), run.report()._repr_html_()):
-        assert "&lt;script&gt;" in page and "<script" not in page
+        assert "&lt;script&gt;" in page and "<script>" not in page
     assert cli("report", "r.db", "--csv", "r.csv").status == 0
     rows = list(csv.DictReader((tmp_path / "r.csv").read_text("utf-8").splitlines()))
     assert [(row["model"], row["protocol"], row["interval.low"]) for row in rows] == [

@@ -1,4 +1,4 @@
-"""Drawing a report for a terminal, a browser or a spreadsheet. What a model wrote stays text."""
+"""Drawing a report for a terminal, a notebook or a spreadsheet. What a model wrote stays text."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from manyturn.analysis.page import Figures, Page, Table, Transcript
 from manyturn.core.messages import Json
 from manyturn.core.text import printable
 
-_STYLE = """
+STYLE = """
 .manyturn { font: 15px/1.5 system-ui, sans-serif; max-width: 70em; text-align: left }
 .manyturn table { border-collapse: collapse; margin: 1em 0 }
 .manyturn th, .manyturn td { padding: .2em .8em; border-bottom: 1px solid #8884; text-align: right }
@@ -73,16 +73,7 @@ def to_html(page: Page) -> str:
     if page.example:
         pair = "".join(f"<div>{_html_transcript(each)}</div>" for each in page.example)
         parts.append(f'<p>{escape(page.example_title)}</p><div class="pair">{pair}</div>')
-    return f'<style>{_STYLE}</style><div class="manyturn">{"".join(parts)}</div>'
-
-
-def to_html_file(page: Page) -> str:
-    """The page as a whole document."""
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8"><title>manyturn report</title>'
-        '<meta name="viewport" content="width=device-width"><meta name="color-scheme" '
-        f'content="light dark">{to_html(page)}</html>\n'
-    )
+    return f'<style>{STYLE}</style><div class="manyturn">{"".join(parts)}</div>'
 
 
 def _tags(tag: str, texts: Sequence[str]) -> str:

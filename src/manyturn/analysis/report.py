@@ -103,7 +103,7 @@ class Findings:
     def _example(self) -> tuple[str, list[Transcript]]:
         episodes = [
             (self.labels[arm], read_episode(self.paths[arm], self.arms[arm].arm, task, repeat))
-            for arm, task, repeat in self._failure()
+            for arm, task, repeat in self.failure
         ]
         if not episodes:
             return "", []
@@ -120,7 +120,8 @@ class Findings:
         ]
         return f"A failure, on task {task.id}{expected}:", shown
 
-    def _failure(self) -> list[tuple[int, TaskRef, int]]:
+    @cached_property
+    def failure(self) -> list[tuple[int, TaskRef, int]]:
         """The lead contrast's widest loss with its twin; with no contrast, any failed episode."""
         if lead := self.lead:
             before, after = self.arms[lead.a].summaries, self.arms[lead.b].summaries

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from manyturn.cli.output import Exit, print_findings, write_file
+from manyturn.cli.output import Exit, notify, print_findings, write_file
 from manyturn.core.errors import InputError
 
 
@@ -12,9 +12,9 @@ def report(
     """Show the scores and contrasts of a run, also of one in progress.
 
     Args:
-        run: The file that eval made.
+        run: The file that eval made. With --html, also a folder that train made.
         json: Print JSON.
-        html: Write a page that opens offline.
+        html: Write the page of `manyturn view` as one file that opens offline.
         csv: Write a table with one row an arm.
     """
     from manyturn.analysis import render
@@ -22,11 +22,25 @@ def report(
 
     if json + bool(html) + bool(csv) > 1:
         raise InputError("Give only one of --json, --html and --csv.")
-    findings = analyse(run)
     if html:
-        write_file(html, [render.to_html_file(findings.page)], source=run)
-    elif csv:
+        return _save_page(run, html)
+    findings = analyse(run)
+    if csv:
         write_file(csv, [render.to_csv(findings.to_dict()["arms"])], source=run)
     else:
         print_findings(findings, as_json=json)
     return Exit.DONE if any(result.scored for result in findings.arms) else Exit.INCOMPLETE
+
+
+def _save_page(run: Path, html: Path) -> Exit:
+    from manyturn.viewer.saving import SavedPage
+    from manyturn.viewer.sources import open_sources
+
+    (source,) = open_sources([run])
+    page = SavedPage(source)
+    own = (path for path in source.files() if path.resolve() == html.resolve())
+    write_file(html, [page.html()], source=next(own, run))
+    if page.left_out:
+        notify(f"Note: {page.left_out}")
+    scored = any(arm.scored for findings in page.findings.values() for arm in findings.arms)
+    return Exit.DONE if scored or source.is_training else Exit.INCOMPLETE

@@ -1,0 +1,86 @@
+// A run's first page: the finding, then the evidence for it.
+
+import { overview } from "./data.js";
+import { h, icon } from "./dom.js";
+import { armsCard, contrastsCard } from "./forest.js";
+import { MISSING, count, dollars, number, percent, sum } from "./format.js";
+import { legend, plot } from "./plot.js";
+import { link } from "./route.js";
+import { costCard } from "./scatter.js";
+import { card, color, fold, headline, stat, tiles } from "./widgets.js";
+
+export const overviewView = { load: ({ run }) => overview(run), draw };
+
+function draw(found, { run }) {
+  const { arms, example } = found;
+  const scored = arms.some((arm) => arm.episodes);
+  const twin = example && { view: "task", run, ...example, arms: example.arms.join(",") };
+  const actions = [
+    twin && h("a.button.primary", { href: link(twin) }, "Read a failure", icon("arrow")),
+    h("a.button", { href: link({ view: "episodes", run }) }, "Browse episodes"),
+  ];
+  return h(
+    "div.page",
+    h("section.hero", h("div", headline(found.headline), h("div.actions", actions)), arms.length > 0 && totals(found)),
+    found.caveats.length > 0 && h("ul.notes", found.caveats.map((text) => h("li", icon("note"), h("span", text)))),
+    scored && h("div.duo", h("div.stack", armsCard(arms, run), contrastsCard(found.contrasts, arms)), costCard(arms)),
+    kindsCard(found, run),
+    found.charts.length > 0 && [
+      h("h2.section", "Along the conversation"),
+      found.remarks.map((text) => h("p.remark", text)),
+      tiles(found.charts.map((chart) => chartCard(chart, arms))),
+    ],
+    found.tables.length > 0 &&
+      h("div.card", fold("tables", h("h2", "Further figures"), () => found.tables.map(plainTable))),
+  );
+}
+
+function totals({ arms, tasks }) {
+  const total = (name) => (arms.some((arm) => arm[name] === null) ? null : sum(arms.map((arm) => arm[name])));
+  const [ran, waiting, errors, cost] = ["ran", "not_run", "errors", "cost_usd"].map(total);
+  const [read, written] = [total("prompt_tokens"), total("completion_tokens")];
+  const progress = waiting > 0 && h("progress", { value: ran, max: ran + waiting, "aria-label": "Episodes played" });
+  return h(
+    "dl.stats",
+    stat("Tasks", count(tasks)),
+    stat("Episodes", count(ran), waiting > 0 && `of ${count(ran + waiting)}`, progress),
+    stat("Tokens", read === null ? MISSING : number(read + written), cost ? dollars(cost) : ""),
+    stat("Errors", count(errors)),
+  );
+}
+
+function kindsCard({ kinds, arms }, run) {
+  const title = "Kinds of failure";
+  if (!kinds.length) {
+    const failures = arms.some((arm) => arm.passed < arm.episodes);
+    const hint = ["To find the turn where each failure began, and its kind: ", h("code", `manyturn blame ${run}`)];
+    return failures && !run.includes("/") && h("p.hint", hint);
+  }
+  const rows = kinds.map((each) => {
+    const parts = arms.map(({ id, label }, index) => {
+      const episodes = each.by_arm[id] ?? 0;
+      const look = { "--paint": color(index), "--share": episodes / kinds[0].episodes };
+      return episodes > 0 && h("i", { ...look, title: `${label}: ${count(episodes)}` });
+    });
+    return h(
+      "tr",
+      h("th", h("a", { href: link({ view: "episodes", run, kind: each.kind }) }, each.title)),
+      h("td.figure", h("b", count(each.episodes)), h("small", percent(each.share))),
+      h("td.wide", h("span.stacked", parts)),
+      h("td.remedy", each.remedy),
+    );
+  });
+  const head = h("tr", h("th", "Kind"), h("th.figure", "Episodes"), h("th.wide", "By arm"), h("th.remedy", "Try"));
+  const table = h("table.forest.kinds", h("thead", head), h("tbody", rows));
+  return card(title, "Found by replaying each failed conversation", h("div.scrolls", table));
+}
+
+function chartCard(chart, arms) {
+  const series = chart.series.map(({ arm, points }) => ({ points, name: arms[arm].label, paint: color(arm) }));
+  return card(chart.title, chart.note, plot({ ...chart, series, fromZero: true }), legend(series, chart.axis));
+}
+
+function plainTable({ header, rows }) {
+  const line = (cells, tag) => h("tr", cells.map((cell, at) => h(at ? `${tag}.figure` : "th", cell)));
+  return h("div.scrolls", h("table.plain", h("thead", line(header, "th")), h("tbody", rows.map((row) => line(row, "td")))));
+}
