@@ -173,7 +173,7 @@ def _connect_to_read(path: Path) -> sqlite3.Connection:
         connection.close()
         logs = (Path(f"{path.resolve()}{suffix}") for suffix in ("-wal", "-journal"))
         is_whole = not any(log.exists() and log.stat().st_size for log in logs)
-        if not (is_whole and error.sqlite_errorname.startswith(_CANNOT_WRITE)):
+        if not (is_whole and getattr(error, "sqlite_errorname", "").startswith(_CANNOT_WRITE)):
             raise
         # A run left in WAL mode needs side files, which a read-only or full disk cannot take.
         return _connect(f"{uri}?immutable=1")
@@ -204,7 +204,10 @@ def _check_pages(connection: sqlite3.Connection) -> None:
 
 
 def _pragma(connection: sqlite3.Connection, name: str) -> int:
-    return int(connection.execute(f"PRAGMA {name}").fetchone()[0])
+    try:
+        return int(connection.execute(f"PRAGMA {name}").fetchone()[0])
+    except UnicodeDecodeError as error:  # Of SQLite's own complaint, which quotes the damage.
+        raise sqlite3.DatabaseError("its list of tables is garbled") from error
 
 
 def _check_format(connection: sqlite3.Connection, path: Path) -> None:
