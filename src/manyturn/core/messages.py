@@ -123,6 +123,14 @@ def _is_part(part: Mapping[str, Json]) -> bool:
     return "type" in part and (part["type"] != "text" or isinstance(part.get("text"), str))
 
 
+def shared_prefix(one: tuple[Message, ...], other: tuple[Message, ...]) -> int:
+    """How many messages both begin with."""
+    most = min(len(one), len(other))
+    if one[:most] == other[:most]:  # As at nearly every turn, and with no loop in Python.
+        return most
+    return next(at for at in range(most) if one[at] is not other[at] and one[at] != other[at])
+
+
 def split_reasoning(message: Message) -> Message:
     """Move a leading think block from the text of a reply to its `reasoning`.
 

@@ -9,6 +9,7 @@ MAX_SPEC_CHARS = 10_000
 
 _OPTION = re.compile(r"\s*([A-Za-z_][\w-]*)\s*=(.*)", re.DOTALL)
 _BARE_PYTHON = re.compile(r"([A-Za-z]:)?[^:]+\.py(:[\w.]+)?(,.*)?", re.DOTALL)
+_NOT_TEXT = re.compile("[\ud800-\udfff]")  # As Python reads such bytes of a command line.
 _REACHES_OUT = re.compile(r"(^|[=\[+])\s*(py|mcp)\s*:|\.py\b|@https?://", re.IGNORECASE)
 
 
@@ -28,6 +29,8 @@ def parse_spec(text: str) -> Spec:
     body = text if _BARE_PYTHON.fullmatch(text) else text.partition(":")[2]
     if not name:
         raise InputError(f"The spec {text!r} has no name. Write NAME or NAME:key=value.")
+    if _NOT_TEXT.search(text):
+        raise InputError(f"The spec {text!r} holds bytes that are not UTF-8. Type it again.")
     target = None
     options: dict[str, str] = {}
     for index, item in enumerate(split_outside_brackets(body, ",") if body else []):

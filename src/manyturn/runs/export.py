@@ -10,7 +10,7 @@ from manyturn.core.calls import Call
 from manyturn.core.episodes import Episode, Turn
 from manyturn.core.errors import InputError
 from manyturn.core.media import holds_data, kind_of
-from manyturn.core.messages import Json, Message
+from manyturn.core.messages import Json, Message, shared_prefix
 
 EXPORT_VERSION = 1
 _SAME_AS = "manyturn_media"
@@ -144,11 +144,7 @@ def _call_from(record: dict[str, Json], transcript: tuple[Message, ...]) -> Call
 
 def _call_record(call: Call, turn: int, transcript: tuple[Message, ...]) -> dict[str, Json]:
     """The request is the transcript's first `prefix` messages plus `messages`, to stay linear."""
-    prefix = 0
-    for sent, said in zip(call.messages, transcript, strict=False):
-        if sent is not said and sent != said:
-            break
-        prefix += 1
+    prefix = shared_prefix(call.messages, transcript)
     return asdict(call) | {
         "turn": turn,
         "prefix": prefix,

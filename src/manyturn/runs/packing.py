@@ -190,6 +190,7 @@ class Unpacker:
         self._connection = connection
         self._contents: dict[str, Any] = {}
         self._links: dict[str, tuple[str, Message]] = {}
+        self._histories: dict[str, tuple[Message, ...]] = {"": ()}
 
     @_misshapen_is_damage()
     def reply(self, body: bytes) -> Reply:
@@ -233,16 +234,19 @@ class Unpacker:
         return tuple(calls)
 
     def _history(self, key: str) -> tuple[Message, ...]:
-        messages: list[Message] = []
-        while key:
-            if key not in self._links:
-                parent, message = self._row("parent, message FROM histories", key)
-                self._links[key] = parent, self._content(message, Message)
-            key, last = self._links[key]
-            messages.append(last)
-            if len(messages) > len(self._links):
+        """Walks back only as far as a history that is known, such as that of the call before."""
+        later: dict[str, Message] = {}
+        at = key
+        while at not in self._histories:
+            if at in later:
                 raise sqlite3.DatabaseError("a conversation loops")
-        return tuple(reversed(messages))
+            if at not in self._links:
+                parent, message = self._row("parent, message FROM histories", at)
+                self._links[at] = parent, self._content(message, Message)
+            earlier, later[at] = self._links[at]
+            at = earlier
+        self._histories[key] = self._histories[at] + tuple(reversed(later.values()))
+        return self._histories[key]
 
     def _content(self, key: str, kind: type[T]) -> T:
         if key not in self._contents:

@@ -1,6 +1,7 @@
 """The `regex` scorer."""
 
 import re
+import warnings
 
 from manyturn.core.episodes import Score
 from manyturn.core.errors import InputError
@@ -80,7 +81,8 @@ def _compile(pattern: str) -> re.Pattern[str]:
     if len(pattern) > MAX_PATTERN_CHARS:
         raise InputError(f"A pattern may have {MAX_PATTERN_CHARS:,} characters. Shorten this one.")
     try:
-        compiled = re.compile(pattern)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # As for `[[a]`.
+            compiled = re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
         raise InputError(
             f"{pattern!r} is not a regular expression: {error}. "

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from manyturn.core.errors import InputError
 from manyturn.core.messages import Json
 from manyturn.tasks.formats.json_records import parse_json
-from manyturn.tasks.formats.values import MAX_DEPTH, TOO_DEEP, Written, excerpt
+from manyturn.tasks.formats.values import MAX_DEPTH, MAX_RECORD_CHARS, TOO_DEEP, Written, excerpt
 
 MAX_PYTHON_CELL_CHARS = 100_000
 
@@ -34,6 +34,8 @@ def as_text(value: object, name: str) -> str | None:
     """Text, or `None` for a blank."""
     if value is None:
         return None
+    if isinstance(value, str) and len(value) > MAX_RECORD_CHARS:
+        raise InputError(f"{name} may have {MAX_RECORD_CHARS // 2**20} Mi characters. Shorten it.")
     text = as_answer(value)
     if isinstance(text, list | dict):
         raise InputError(

@@ -46,11 +46,7 @@ def normalise(record: Mapping[str, Json], attacher: Attacher | None = None) -> T
     shards = shards or tuple(islice(split_sentences(prompt), MAX_SHARDS + 1))
     shards = shards or ("",) * len(attachments[:1])
     _check_attachments(attachments, turns)
-    if max(len(shards), len(turns)) > MAX_SHARDS:
-        raise InputError(
-            f"A task may have {MAX_SHARDS:,} shards, sentences or turns. "
-            "Give shards or turns that are fewer and longer."
-        )
+    _check_count(max(len(shards), len(turns)))
     scorer = as_text(given.get("scorer"), "scorer")
     choices = _either(_choices(given.get("choices")), record, layout, "choice")
     task = Task(
@@ -72,6 +68,14 @@ def normalise(record: Mapping[str, Json], attacher: Attacher | None = None) -> T
     except UnicodeEncodeError as error:
         raise InputError("The text holds half a character (a surrogate). Remove it.") from error
     return _check_last_turn(task) if turns else task
+
+
+def _check_count(parts: int) -> None:
+    if parts > MAX_SHARDS:
+        raise InputError(
+            f"A task may have {MAX_SHARDS:,} shards, sentences or turns. "
+            "Give shards or turns that are fewer and longer."
+        )
 
 
 def _layout(record: Mapping[str, Json], names: Names) -> Layout:
@@ -142,6 +146,7 @@ def _shards(
 ) -> tuple[tuple[str, ...], tuple[tuple[Part, ...], ...]]:
     """The shards, and what is attached to each. One with an attachment needs no words."""
     listed = as_list(given.get("shards"), "shards")
+    _check_count(len(listed))
     keys = layout.series.get("shard", {})
     texts = {number: as_text(record[key], key) for number, key in keys.items()}
     media: dict[int, tuple[Part, ...]] = {}
@@ -218,6 +223,7 @@ def _turns(
     value: Json, record: Mapping[str, Json], layout: Layout, attacher: Attacher
 ) -> tuple[ScriptTurn, ...]:
     entries = as_list(value, "turns")
+    _check_count(len(entries))
     if "turn" in layout.series:
         rows: dict[int, dict[str, Json]] = {}
         for name, field in (("turn", "user"), ("answer", "answer"), ("scorer", "scorer")):

@@ -160,7 +160,7 @@ class AnthropicStream:
 
 def read_blocks(blocks: list[dict[str, Json]]) -> Message:
     """The assistant message that these blocks make up."""
-    kinds = [block["type"] for block in blocks]
+    kinds = msgspec.convert([block["type"] for block in blocks], list[str])
     text = "".join(block["text"] for block in blocks if block["type"] == "text")
     thought = "".join(block["thinking"] for block in blocks if block["type"] == "thinking")
     calls = tuple(

@@ -58,7 +58,14 @@ class Wire(Protocol):
         """Begin to read a streamed answer."""
 
 
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError, msgspec.ValidationError)
+MALFORMED = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    OverflowError,
+    msgspec.ValidationError,
+)
 
 
 class UnfinishedError(ValueError):

@@ -17,7 +17,6 @@ from manyturn.runs.packing import history_digests
 
 LOGGED = "logged"
 """The protocol of an imported arm, and its model where the log names none."""
-MAX_MESSAGES = 5000
 
 CONVERSATION_ID = spelled(
     "conversation_id conv_id session_id thread_id chat_id dialogue_id dialog_id ticket_id"

@@ -20,6 +20,9 @@ _CALL_ID, _REASONING, _WEIGHT = spelled("tool_call_id"), spelled("reasoning"), s
 _TYPE, _TEXT = spelled("type"), spelled("text")  # LangChain gives a role as the type.
 _SILENT = spelled("refusal audio reasoning_content")
 
+MAX_MESSAGES = 5000
+TOO_MANY = f"A conversation may have {MAX_MESSAGES:,} messages. Split this one up."
+
 _PLAIN = ("user", "assistant", "system")
 _TEXT_PARTS = spelled("text input_text output_text")
 _CALLING = "calling"
@@ -46,6 +49,8 @@ def read_messages(items: Json) -> tuple[Message, ...]:
             messages += read_message(item)
         except MALFORMED as error:
             raise InputError(f"Message {number}: {in_words(error)}") from error
+        if len(messages) > 2 * MAX_MESSAGES:  # Calls that were logged apart are yet to be joined.
+            raise InputError(TOO_MANY)
     return paired(messages)
 
 

@@ -16,10 +16,10 @@ from manyturn.core.messages import Json
 from manyturn.models.http.wire import MALFORMED
 from manyturn.runs.database import is_run
 from manyturn.runs.export import episode_from, episode_record
-from manyturn.runs.logs.conversation import MAX_MESSAGES, REWARD, Conversation
+from manyturn.runs.logs.conversation import REWARD, Conversation
 from manyturn.runs.logs.detecting import READERS, check_format, detect, is_total, records
 from manyturn.runs.logs.fields import Fields
-from manyturn.runs.logs.messages import in_words
+from manyturn.runs.logs.messages import MAX_MESSAGES, TOO_MANY, in_words
 from manyturn.runs.logs.readers import openai, otel, table, timed
 from manyturn.runs.logs.spool import Spool
 from manyturn.runs.reader import read_episodes
@@ -235,7 +235,7 @@ def _lacks_questions(conversation: Conversation) -> bool:
 
 def _fault(conversation: Conversation) -> str:
     if len(conversation.messages) > MAX_MESSAGES:
-        return f"A conversation may have {MAX_MESSAGES:,} messages. Split this one up."
+        return TOO_MANY
     if conversation.messages or conversation.exported or conversation.ending.kind == "error":
         return ""
     return "This conversation has no messages. Remove it."

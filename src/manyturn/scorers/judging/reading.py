@@ -12,7 +12,7 @@ RIVALS_FIELD = "manyturn_rivals"
 """In `Message.extra`: a server's last tokens, each with the chance of every rival."""
 
 _THOUGHT = re.compile(r"<think>.*?(</think>|\Z)", re.DOTALL)
-_FENCE = re.compile(r"\A```\w*\s*|\s*```\Z")
+_FENCE = re.compile(r"\A```\w*\s*|(?<!\s)\s*+```\Z")  # Each run of spaces is tried once.
 _PLAIN = re.compile(r"\w+")  # No punctuation, and no token that ends the turn.
 _KEYS = ("score", "grade", "rating", "verdict", "answer", "winner")
 _BEFORE = r"""[\s:=*"'\[]*"""
@@ -75,7 +75,8 @@ def _known(text: str, question: Question) -> str | None:
     if question.is_scale:
         low, *_, high = map(int, question.choices)
         return f"{float(text):g}" if low <= float(text) <= high else None
-    return text if text in question.choices else _SYNONYMS.get(text.lower(), text.lower())
+    word = text if text in question.choices else _SYNONYMS.get(text.lower(), text.lower())
+    return word if word in question.choices else None  # Ignoring case, a long s matches too.
 
 
 def _without_reasons(said: str) -> str:

@@ -14,9 +14,9 @@ from manyturn.core.errors import InputError
 from manyturn.core.messages import Json, Message
 from manyturn.models.http.wire import MALFORMED
 from manyturn.runs.logs import conversation as common
-from manyturn.runs.logs.conversation import MAX_MESSAGES, Conversation, described
+from manyturn.runs.logs.conversation import Conversation, described
 from manyturn.runs.logs.fields import Fields, as_name, as_number, plain_name, spelled, unpacked
-from manyturn.runs.logs.messages import CONTENT, ROLE, in_words, paired, read_message
+from manyturn.runs.logs.messages import CONTENT, MAX_MESSAGES, ROLE, in_words, paired, read_message
 from manyturn.runs.logs.readers import timed
 from manyturn.runs.logs.readers.replies import PROMPT, REPLY
 from manyturn.runs.logs.spool import Spool

@@ -22,7 +22,8 @@ def read(fields: Fields) -> Iterator[Conversation]:
     if conversation.task is None:
         raise InputError("This trajectory has no `task_id`. Add one.")
     info = dict(conversation.fields.get("info") or {})
-    task = replace(conversation.task, meta=info.pop("task", None) or {})
+    given = info.pop("task", None) or {}
+    task = replace(conversation.task, meta=given if isinstance(given, dict) else {"task": given})
     conversation = replace(conversation, task=task, fields=conversation.fields | {"info": info})
     if info.get("error") and not conversation.messages:
         # The benchmark writes a crash as a reward of 0, which says nothing of the model.
