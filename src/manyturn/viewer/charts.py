@@ -58,7 +58,7 @@ _CHARTS = (
     ),
     _Chart(
         "First attempt",
-        "Conversations by the first turn that held an answer",
+        "The first turn that held an answer",
         "turn",
         _first_attempts,
         "share",

@@ -58,7 +58,8 @@ function tooltip(element, width) {
 }
 
 export function yAxis(area, marks, format) {
-  const y = scale([marks[0], marks.at(-1)], [area.bottom, area.top]);
+  const free = scale([marks[0], marks.at(-1)], [area.bottom, area.top]);
+  const y = (value) => Math.max(area.top, Math.min(area.bottom, free(value)));
   const lines = marks.map((value, at) => [
     svg(`line.${at ? "grid" : "base"}`, { x1: area.left, x2: area.right, y1: y(value), y2: y(value) }),
     svg("text.tick.y", { x: area.left - 8, y: y(value) }, format(value)),

@@ -33,5 +33,5 @@ function result({ read, metrics, ending, state }, id) {
     [ending.kind === "error" ? "Error" : "Ending", ending.reason],
     ...Object.entries(metrics).map(([name, value]) => [name, number(value)]),
   ];
-  return h("footer", facts(pairs.filter(Boolean)), state && fold(`${id}-state`, "Final state", () => code(state, "assistant")));
+  return h("footer", facts(pairs.filter(Boolean)), state && fold(`${id}-state`, "Final state", () => code(state)));
 }

@@ -6,14 +6,21 @@ import { route } from "./route.js";
 import { fold } from "./widgets.js";
 
 const ROLES = ["system", "user", "assistant", "tool"];
-const SHOWN = { assistant: 2400, user: 2400, other: 420 };
-const SHOWN_LINES = { assistant: 40, user: 40, other: 9 };
+const ROOMY = { chars: 2400, lines: 40 };
+const TIGHT = { chars: 420, lines: 9 };
+const LONG_SYSTEM_CHARS = 300;
 const MAX_MARKS = 200;
 
 // `id` is unique in the page. `tags` go beside the speaker's name, and `below` under the words.
 export function messageBlock(message, id, { name, tags, below, style = "" } = {}) {
   const role = ROLES.includes(message.role) ? message.role : "system";
-  const parts = message.parts.filter((part) => part.text !== "").map((part) => partOf(part, role));
+  const draw = () => message.parts.filter((part) => part.text !== "").map((part) => partOf(part, role));
+  const words = message.parts.map((part) => part.text ?? "").join(" ");
+  if (role === "system" && words.length > LONG_SYSTEM_CHARS && !style && !isSought(words)) {
+    const summary = [h("span.who", message.role), h("span.gist", words.slice(0, LONG_SYSTEM_CHARS))];
+    return h("article.message.system", { id }, fold(`${id}-all`, summary, draw));
+  }
+  const parts = draw();
   const calls = (message.calls ?? []).map(callOf);
   const thought = message.reasoning && fold(`${id}-reasoning`, "Reasoning", () => prose(message.reasoning));
   return h(
@@ -34,33 +41,36 @@ function partOf({ text, image, audio, note }, role) {
   }
   if (audio) return h("audio", { src: audio, controls: true, preload: "metadata" });
   if (note) return h("p.absent", note);
-  return role === "tool" ? code(text) : prose(text, role in SHOWN ? role : "other");
+  return role === "tool" ? code(text, TIGHT) : prose(text);
 }
 
 function callOf(call) {
-  return h("div.call", h("b", icon("tool"), marked(call.name)), code(call.arguments, "assistant"));
+  return h("div.call", h("b", icon("tool"), marked(call.name)), code(call.arguments));
 }
 
-export function code(text, size = "other") {
+export function code(text, size = ROOMY) {
   return shortened(h("div.code"), indented(text), size, marked);
 }
 
 // Fenced code gets its own type. Nothing else of Markdown is interpreted.
-export function prose(text, size = "assistant") {
+export function prose(text) {
   const pieces = (shown) =>
     shown
       .split(/^(```.*\n[^]*?^```)$\n?/m)
       .map((piece, at) => (at % 2 ? h("div.code", marked(piece)) : marked(piece)));
-  return shortened(h("div.prose", { dir: "auto" }), text, size, pieces);
+  return shortened(h("div.prose", { dir: "auto" }), text, ROOMY, pieces);
 }
 
 function shortened(element, text, size, draw) {
-  const start = text.slice(0, SHOWN[size]).split("\n", SHOWN_LINES[size]).join("\n");
-  const words = route().q?.toLowerCase();
-  const hidesMatch = words && text.toLowerCase().includes(words);
-  if (text.length < start.length + 80 || hidesMatch) return put(element, draw(text));
+  const start = text.slice(0, size.chars).split("\n", size.lines).join("\n");
+  if (text.length < start.length + 80 || isSought(text)) return put(element, draw(text));
   const more = h("button.more", { onclick: () => put(element, draw(text)) }, `Show all ${count(text.length)} characters`);
   return put(element, draw(`${start}… `), more);
+}
+
+function isSought(text) {
+  const { q } = route();
+  return Boolean(q) && text.toLowerCase().includes(q.toLowerCase());
 }
 
 function marked(text) {

@@ -7,7 +7,7 @@ import { MISSING, count, dollars, number, percent, sum } from "./format.js";
 import { legend, plot } from "./plot.js";
 import { link } from "./route.js";
 import { costCard } from "./scatter.js";
-import { card, color, fold, headline, stat, tiles } from "./widgets.js";
+import { card, color, headline, stat, tiles } from "./widgets.js";
 
 export const overviewView = { load: ({ run }) => overview(run), draw };
 
@@ -31,7 +31,7 @@ function draw(found, { run }) {
       tiles(found.charts.map((chart) => chartCard(chart, arms))),
     ],
     found.tables.length > 0 &&
-      h("div.card", fold("tables", h("h2", "Further figures"), () => found.tables.map(plainTable))),
+      card("Further figures", "As the report prints them", h("div.tables", found.tables.map(plainTable))),
   );
 }
 

@@ -19,8 +19,7 @@ export function plot(chart) {
   const all = series.flatMap((each) => each.points);
   const places = [...new Set(all.map(([x]) => x))].sort((a, b) => a - b);
   if (bars && names[0] && places[0] === 0) places.push(places.shift()); // "Never" reads best last.
-  const [low, high] = unit.ends ?? extent(all.flatMap((point) => point.slice(1, 4)));
-  const marks = unit.ends ? [0, 0.25, 0.5, 0.75, 1] : ticks(chart.fromZero ? Math.min(0, low) : low, high, 4);
+  const marks = unit.ends ? [0, 0.25, 0.5, 0.75, 1] : ticks(...reach(all, chart.fromZero), 4);
   const nameOf = (x) => names[x] ?? count(x);
 
   let moveTo;
@@ -61,6 +60,14 @@ export function plot(chart) {
     if (event.key === "Enter") box.onclick();
   };
   return box;
+}
+
+// The values and their intervals, but one wild interval may not flatten the whole curve.
+function reach(all, fromZero) {
+  const [low, high] = extent([...all.map((point) => point[1]), fromZero ? 0 : null]);
+  const [lowest, highest] = extent(all.flatMap((point) => point.slice(1, 4)));
+  const spare = (high - low) / 3;
+  return [low ? Math.max(Math.min(low, lowest), low - spare) : 0, Math.min(Math.max(high, highest), high + spare)];
 }
 
 function lineScale(area, places) {

@@ -78,7 +78,7 @@ function draw(found, place) {
   const back = h("a.back", { id: "back", href: link({ ...filters, view: "episodes", page }) }, icon("left"), "Episodes");
   return h(
     "div.page.full",
-    h("div.toolbar", back, h("h1.task-name", shown[0].task), sides(place), stepper(order, here)),
+    h("div.toolbar", back, h("h1.task-name", h("span.muted", "Task "), shown[0].task), sides(place), stepper(order, here)),
     h("div.about", picker(found, showing), about(found.episodes[0]?.task)),
     h("div.columns", columns),
   );
@@ -130,7 +130,7 @@ function about(task) {
   const long = expected.length > MAX_EXPECTED_CHARS;
   return [
     expected && !long && h("p.expected", h("span", "Expected"), h("code", expected)),
-    long && fold("expected", "Expected", () => code(expected, "assistant")),
-    task.meta && fold("meta", "Metadata", () => code(task.meta, "assistant")),
+    long && fold("expected", "Expected", () => code(expected)),
+    task.meta && fold("meta", "Metadata", () => code(task.meta)),
   ];
 }

@@ -21,7 +21,7 @@ export function card(title, note, ...body) {
 // As many to a row as leaves the fewest gaps.
 export function tiles(cards) {
   const gaps = (across) => (across - (cards.length % across)) % across;
-  const across = cards.length < 3 ? 2 : gaps(4) < gaps(3) ? 4 : 3;
+  const across = cards.length < 3 ? cards.length : gaps(4) < gaps(3) ? 4 : 3;
   return h("div.tiles", { "--across": across }, cards);
 }
 
