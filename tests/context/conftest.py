@@ -12,6 +12,7 @@ from manyturn.core.calls import Tokens
 TIGHT = {
     "window": ["turns=1", "turns=0", "tokens=60"],
     "hide-observations": ["keep=1,step=2", "keep=0,step=1"],
+    "recent-images": ["keep=1"],
     "remind": ["every=1"],
     "summary": ["tokens=40"],
     "ergo": ["threshold=-9"],

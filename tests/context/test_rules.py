@@ -13,7 +13,7 @@ from manyturn.core.messages import ToolCall
 from manyturn.models.http.wire import BLOCKS_FIELD
 
 SYSTEM = ("system", "developer")
-SHORTEN_LOOPS = {"hide-observations", "summary", "state"}
+SHORTEN_LOOPS = {"hide-observations", "summary", "state", "recent-images"}
 DROP_EXCHANGES = {"window", "retrieve"}
 WORDS = [
     "Always answer in French.",
@@ -125,7 +125,7 @@ def check_rules(names, history, opened, sent):
     assert all(part in parts_of(history) for part in parts)
     for message in history:
         quoted = message.text and message.text in words and len(names) == 1
-        if quoted or not names & DROP_EXCHANGES:
+        if (quoted or not names & DROP_EXCHANGES) and "recent-images" not in names:
             assert all(part in parts for part in parts_of([message]))
 
 

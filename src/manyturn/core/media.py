@@ -88,6 +88,16 @@ def holds_data(part: Mapping[str, Json]) -> bool:
     return _base64_of(part) is not None
 
 
+def in_openai_form(part: Part) -> Part:
+    """A part as it is, unless it is an image in Anthropic's form."""
+    match part:
+        case {"type": "image", "source": {"url": url}}:
+            return {"type": "image_url", "image_url": {"url": url}}
+        case {"type": "image", "source": {"media_type": kind, "data": data}}:
+            return {"type": "image_url", "image_url": {"url": f"data:{kind};base64,{data}"}}
+    return part
+
+
 def _base64_of(part: Mapping[str, Json]) -> str | None:
     match part:
         case {"image_url": {"url": str(url)} | str(url)}:

@@ -4,9 +4,9 @@ from typing import Any
 
 from manyturn.core.interfaces import Env
 from manyturn.core.registry import Registry
-from manyturn.envs import bfcl, coding, games, protocols, search, support, tau2, tools, users
+from manyturn.envs import bfcl, coding, games, protocols, search, support, tau2, tools, users, zoom
 
-_AREAS = (users, tools, support, coding, search, games, bfcl, tau2)
+_AREAS = (users, tools, support, coding, search, games, bfcl, tau2, zoom)
 
 PROTOCOLS: Registry[Env] = Registry(
     "protocols",

@@ -9,6 +9,7 @@ from itertools import takewhile
 from manyturn.core.episodes import Episode
 from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
+from manyturn.core.media import kinds_in
 from manyturn.core.messages import Json, Message, ToolCall
 from manyturn.models.http.wire import arguments_object
 from manyturn.runs.tidying import bare, tools_offered
@@ -24,17 +25,23 @@ _SPEAKERS = {"user": "human", "assistant": "gpt", "tool": "observation", "develo
 
 def chat_lines(episodes: Iterable[Episode], format: str) -> Iterator[str]:
     """One line a conversation, in ASCII. Errors, forks and those with no reply stay out."""
-    left_out = 0
+    left_out = stripped = 0
 
     def records(write: Callable[[Episode], dict[str, Json]]) -> Iterator[dict[str, Json]]:
-        nonlocal left_out
+        nonlocal left_out, stripped
         for episode in episodes:
             if episode.status == "error" or episode.branch or not episode.turns:
                 left_out += 1
             else:
+                stripped += format != "openai" and bool(kinds_in(episode.messages))
                 yield write(episode)
 
     yield from _kinds_first(records(_openai if format == "openai" else _sharegpt))
+    if stripped:
+        log.warning(
+            f"The format {format} holds only text, so {stripped:,} episodes lost images or audio. "
+            "The format openai keeps them."
+        )
     if left_out:
         log.warning(f"Episodes left out as errors, forks, or without a reply: {left_out:,}.")
 

@@ -9,11 +9,12 @@ from msgspec.structs import asdict, replace
 from manyturn.core.calls import Call
 from manyturn.core.episodes import Episode, Turn
 from manyturn.core.errors import InputError
-from manyturn.core.media import holds_data, kind_of
+from manyturn.core.media import kind_of
 from manyturn.core.messages import Json, Message, shared_prefix
 
 EXPORT_VERSION = 1
 _SAME_AS = "manyturn_media"
+_WORTH_A_REFERENCE_BYTES = 256
 
 
 def episode_lines(episodes: Iterable[Episode]) -> Iterator[str]:
@@ -102,7 +103,7 @@ def _media_once(record: dict[str, Json]) -> dict[str, Json]:
         for at, message in enumerate(record["messages"])
         if isinstance(message["content"], list | tuple)
         for index, part in enumerate(message["content"])
-        if kind_of(part) and holds_data(part)
+        if kind_of(part) and len(msgspec.json.encode(part)) > _WORTH_A_REFERENCE_BYTES
     ]
 
     def refer(value: dict[str, Json]) -> Json:

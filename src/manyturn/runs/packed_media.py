@@ -7,10 +7,11 @@ reference, since our encoder never escapes a slash.
 import re
 from collections.abc import Callable
 
+# The quotes are escaped where the JSON is itself a message's text, as a tool's recorded result is.
 _DATA = re.compile(
-    rb'("(?:url|data)":"(?:data:[\w.+/-]{1,80};base64,)?)([A-Za-z0-9+/=]{64,}+)(?=")'
+    rb'("(?:url|data)\\?":\\?"(?:data:[\w.+/-]{1,80};base64,)?)([A-Za-z0-9+/=]{64,}+)(?=\\?")'
 )
-_REFERENCE = re.compile(rb'(?<=[",])\\/([\w:]+)(?=")')
+_REFERENCE = re.compile(rb'(?<=[",])\\/([\w:]+)')
 
 
 def without_media(body: bytes, keep: Callable[[str], str]) -> bytes:

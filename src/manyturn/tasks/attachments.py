@@ -1,6 +1,5 @@
 """The images and recordings that a task names, read into the parts that carry them."""
 
-import io
 import os
 import re
 import stat
@@ -10,6 +9,7 @@ from pathlib import Path
 from manyturn.core.errors import InputError
 from manyturn.core.media import Kind, Part, audio_part, check_size, data_of, image_part, kind_of
 from manyturn.core.messages import TRANSCRIPT, Json
+from manyturn.core.pixels import is_image, part_of
 from manyturn.tasks.fields import as_list, as_text
 from manyturn.tasks.formats.values import excerpt
 
@@ -47,7 +47,7 @@ class Attacher:
             data_of(part)
         return tuple(parts)
 
-    def _part(self, value: object, kind: Kind) -> Part:
+    def _part(self, value: Json, kind: Kind) -> Part:
         make = image_part if kind == "image" else audio_part
         if isinstance(value, dict) and kind_of(value) == kind:
             return self.written([value])[0]
@@ -60,9 +60,8 @@ class Attacher:
             return self._part(value["path"], kind) | {TRANSCRIPT: words}
         if isinstance(value, bytes):
             return make(value)
-        if kind == "image" and hasattr(value, "getpixel") and hasattr(value, "save"):  # pillow
-            value.save(file := io.BytesIO(), "PNG")
-            return make(file.getvalue())
+        if kind == "image" and is_image(value):
+            return part_of(value)
         text = os.fspath(value) if isinstance(value, os.PathLike) else as_text(value, kind) or ""
         if text[:5].lower() == "data:":
             encoded = {"url": text} if kind == "image" else {"data": text.partition(",")[2]}

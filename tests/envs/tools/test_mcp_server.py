@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ import pytest
 import manyturn as mt
 from manyturn.envs.toolset import Toolset
 from support.fakes import start_cli, write_tasks
+from support.media import image, picture, words
 from support.tool_play import TASK, call, calling, results, use
 
 SERVER = '''
@@ -51,6 +53,10 @@ def picture() -> Image:
     return Image(data=b"x", format="png")
 
 @server.tool()
+def photo() -> list:
+    return ["The hall.", Image(path="hall.png")]
+
+@server.tool()
 def die() -> str:
     print("dying with", os.environ["SHOP_KEY"], file=sys.stderr, flush=True)
     os._exit(1)
@@ -80,14 +86,18 @@ def folder(tmp_path, monkeypatch):
 async def test_a_servers_tools_work_until_it_dies_and_it_gets_no_keys(monkeypatch, capfd):
     monkeypatch.setenv("OPENAI_API_KEY", "stand-in")
     monkeypatch.setenv("SHOP_KEY", "sesame")
+    Path("hall.png").write_bytes(picture())
     episode = await use(
         f"{SPEC},env=SHOP_KEY",
+        call("photo"),
         calling(call("counter_add", amount=2), call("counter_add", amount=3)),
         calling(call("meet"), call("meet")),
         calling(call("variable", name="OPENAI_API_KEY"), call("variable", name="SHOP_KEY")),
         *(call("picture"), call("refuse"), call("counter_add", amount="x"), call("die")),
     )
-    *fine, refused, bad = results(episode)
+    _, *fine, refused, bad = results(episode)
+    photo = next(message for message in episode.messages if message.role == "tool")
+    assert photo.content == (image(), words("The hall."))
     assert fine == ["2", "5", "met", "met", "unset", "sesame", "[image: not shown]"]
     assert refused.startswith("Error: ") and "no stock" in refused
     assert bad.startswith("Error: ") and "amount" in bad

@@ -34,7 +34,7 @@ def test_text_that_spells_special_tokens_stays_text():
 def test_text_parts_are_read_and_images_refused():
     words = {"type": "text", "text": "Hi"}
     assert prompt(Message("user", (words,))) == prompt(Message("user", "Hi"))
-    with pytest.raises(InputError, match=r"text only.*image_url"):
+    with pytest.raises(InputError, match=r"cannot read.*image_url.*SmolVLM"):
         prompt(Message("user", (words, {"type": "image_url", "image_url": {"url": "data:,"}})))
 
 

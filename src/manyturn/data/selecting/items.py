@@ -89,7 +89,9 @@ def conversation_item(name: str, episode: Episode, words: Sequence[list[bytes]])
 
 def task_item(name: str, task: Task) -> Item:
     request = request_of(task)
-    graded = task.system, task.choices, task.answer, [turn.answer for turn in task.turns]
+    graded = [task.system, task.choices, task.answer, [turn.answer for turn in task.turns]]
+    if any(media := [*task.attachments, *(turn.attachments for turn in task.turns)]):
+        graded.append(media)
     words = words_in(request)
     return Item(
         name,

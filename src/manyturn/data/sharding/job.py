@@ -157,6 +157,8 @@ class Sharding:
 def _kind_fault(task: Task) -> Fault | None:
     if task.turns:
         return Fault("kind", "it is a written conversation already")
+    if task.attachments:
+        return Fault("kind", "its shards have images or recordings, which a new cut would misplace")
     return None if fits_a_file(task) else Fault("kind", "it comes with an environment or tools")
 
 

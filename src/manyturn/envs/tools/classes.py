@@ -13,8 +13,8 @@ from manyturn.core.errors import FatalError, ManyturnError
 from manyturn.core.messages import Json
 from manyturn.core.usercode import describe_user_error
 from manyturn.envs.tools.functions import method_tools, methods_of, settled
-from manyturn.envs.tools.toolbox import Tool
-from manyturn.envs.tools.values import as_text, is_its_state, state_of
+from manyturn.envs.tools.toolbox import Content, Tool
+from manyturn.envs.tools.values import as_content, is_its_state, state_of
 
 
 class ClassTools:
@@ -35,16 +35,16 @@ class ClassTools:
         await self._snapshot()
         return method_tools(self._kind, self._instance)
 
-    async def call(self, name: str, arguments: dict[str, Json]) -> str:
+    async def call(self, name: str, arguments: dict[str, Json]) -> Content:
         call = methods_of(self._kind)[name].bind(getattr(self._instance, name), arguments)
         try:
             result = await self._run(call)
-            text: str = await self._run(lambda: as_text(result))
+            content: Content = await self._run(lambda: as_content(result))
         except Exception:
             await self._snapshot()  # It may have changed things before it failed.
             raise
         await self._snapshot()
-        return text
+        return content
 
     def state(self) -> Json:
         return self._state

@@ -9,6 +9,7 @@ from manyturn.core.episodes import Ending, Score, Step
 from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Env, Scorer
+from manyturn.core.media import content_of
 from manyturn.core.messages import Json, Message, ToolCall
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import with_metrics
@@ -134,6 +135,6 @@ class ToolEnv:
 
 def _tool_messages(reply: Message, results: Sequence[Result]) -> tuple[Message, ...]:
     return tuple(
-        Message("tool", ERROR * result.failed + result.text, tool_call_id=call.id)
+        Message("tool", content_of(ERROR * result.failed + result.text, result.media), (), call.id)
         for call, result in zip(reply.tool_calls, results, strict=True)
     )

@@ -77,7 +77,7 @@ class Injector:
             self._recovered[key] = True
         notes = [f"[This call took {faults.delay_s:g} s.]"] * (slow and not late)
         notes += [f"[From now on, a call to {name} costs {faults.price} credits.]"] * rises
-        return Result("\n".join([result.text, *notes]), result.failed)
+        return result._replace(text="\n".join([result.text, *notes]))
 
     def metrics(self, score: float) -> dict[str, float | None]:
         """`None` marks a figure that is undefined for this episode."""

@@ -11,8 +11,8 @@ import msgspec
 from manyturn.core.messages import Json
 from manyturn.core.usercode import call_user_code
 from manyturn.envs.tools.signatures import Signature, signature_of
-from manyturn.envs.tools.toolbox import Tool
-from manyturn.envs.tools.values import as_text
+from manyturn.envs.tools.toolbox import Content, Tool
+from manyturn.envs.tools.values import as_content
 
 _NOT_TOOLS = ("state", "close")
 
@@ -31,8 +31,8 @@ class FunctionTool:
     async def open(self) -> Sequence[Tool]:
         return self.tools
 
-    async def call(self, name: str, arguments: dict[str, Json]) -> str:
-        return as_text(await call_user_code(self._signature.bind(self._function, arguments)))
+    async def call(self, name: str, arguments: dict[str, Json]) -> Content:
+        return as_content(await call_user_code(self._signature.bind(self._function, arguments)))
 
     def state(self) -> Json:
         return None
@@ -55,9 +55,9 @@ class MethodTools:
     async def open(self) -> Sequence[Tool]:
         return method_tools(self._kind, self._world)
 
-    async def call(self, name: str, arguments: dict[str, Json]) -> str:
+    async def call(self, name: str, arguments: dict[str, Json]) -> Content:
         call = methods_of(self._kind)[name].bind(getattr(self._world, name), arguments)
-        return as_text(await settled(call()))
+        return as_content(await settled(call()))
 
     def state(self) -> Json:
         return msgspec.to_builtins(self._world.state()) if hasattr(self._world, "state") else None

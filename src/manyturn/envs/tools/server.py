@@ -1,6 +1,7 @@
 """The tools of an MCP server, which gets one process for each episode."""
 
 import asyncio
+import base64
 import contextlib
 import logging
 import os
@@ -13,8 +14,9 @@ from typing import IO, TYPE_CHECKING, Any
 
 from manyturn.core.errors import InputError, ManyturnError, describe, missing_extra
 from manyturn.core.hashing import digest
+from manyturn.core.media import Part, audio_part, image_part
 from manyturn.core.messages import Json
-from manyturn.envs.tools.toolbox import Kit, Tool, ToolError, wire_name
+from manyturn.envs.tools.toolbox import Content, Kit, Tool, ToolError, wire_name
 from manyturn.envs.tools.values import as_text
 
 if TYPE_CHECKING:
@@ -89,7 +91,7 @@ class ServerTools:
             error = error.exceptions[0]
         raise self._failure(f"did not start ({describe(error) if error else 'it hung up'})")
 
-    async def call(self, name: str, arguments: dict[str, Json]) -> str:
+    async def call(self, name: str, arguments: dict[str, Json]) -> Content:
         from mcp.shared.exceptions import MCPError
         from mcp.types import CONNECTION_CLOSED
 
@@ -105,7 +107,7 @@ class ServerTools:
             raise self._failure(f"broke the protocol in {name} ({describe(error)})") from error
         if result.is_error:
             raise ToolError(_text(result))
-        return _text(result)
+        return _content(result)
 
     def state(self) -> Json:
         return None
@@ -166,8 +168,26 @@ class ServerTools:
         )
 
 
+def _content(result: "CallToolResult") -> Content:
+    media = list(map(_media, result.content))
+    if not any(media):
+        return _text(result)
+    rest = [part for part, shown in zip(result.content, media, strict=True) if not shown]
+    text = _text(result.model_copy(update={"content": rest})) if rest else ""
+    return (*filter(None, media), {"type": "text", "text": text})
+
+
+def _media(part: Json) -> Part | None:
+    if part.type not in ("image", "audio"):
+        return None
+    try:
+        return (image_part if part.type == "image" else audio_part)(base64.b64decode(part.data))
+    except ValueError:  # It is damaged, or past our limits.
+        return None
+
+
 def _text(result: "CallToolResult") -> str:
-    """Tool messages hold text only, so any other part is named and left out."""
+    """Any part that is not text is named and left out."""
     texts = [getattr(getattr(part, "resource", part), "text", None) for part in result.content]
     if not texts and result.structured_content is not None:
         return as_text(result.structured_content)

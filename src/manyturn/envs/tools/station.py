@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 
 from manyturn.core.errors import ManyturnError, describe
 from manyturn.core.hashing import digest
-from manyturn.core.messages import Json
+from manyturn.core.media import Part, media_of
+from manyturn.core.messages import Json, Message
 from manyturn.envs.tools.limits import Limits
 from manyturn.envs.tools.toolbox import Tool, Toolbox, ToolError
 
@@ -22,6 +23,7 @@ class Result(NamedTuple):
 
     text: str
     failed: bool = False
+    media: tuple[Part, ...] = ()
 
 
 class Journal(Protocol):
@@ -76,7 +78,7 @@ class Station:
             self._behind = not found.get("restorable")
             if not self._behind:
                 self._toolbox.restore(self._recorded_state)  # type: ignore[attr-defined]
-        return Result(found["text"], found["failed"])
+        return Result(found["text"], found["failed"], tuple(found.get("media", ())))
 
     async def _first_time(
         self, journal: Journal, key: str, tool: Tool, arguments: dict[str, Json]
@@ -113,7 +115,8 @@ class Station:
         own_clock = getattr(self._toolbox, "has_own_clock", False)
         try:
             async with asyncio.timeout(None if own_clock else self._limits.timeout_s) as clock:
-                return Result(self._limits.shorten(await self._toolbox.call(tool.name, arguments)))
+                given = Message("tool", await self._toolbox.call(tool.name, arguments))
+                return Result(self._limits.shorten(given.text), media=media_of(given))
         except ManyturnError:
             raise
         except (Exception, SystemExit) as error:

@@ -3,10 +3,14 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
+from manyturn.core.media import Part
 from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
+
+Content: TypeAlias = str | tuple[Part, ...]
+"""What a tool gives: text, or parts of which some are images or recordings."""
 
 
 class ToolError(Exception):
@@ -53,7 +57,7 @@ class Toolbox(Protocol):
     async def open(self) -> Sequence[Tool]:
         """Get ready, and list the tools."""
 
-    async def call(self, name: str, arguments: dict[str, Json]) -> str:
+    async def call(self, name: str, arguments: dict[str, Json]) -> Content:
         """Run a listed tool."""
 
     def state(self) -> Json:

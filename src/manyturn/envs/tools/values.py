@@ -9,7 +9,42 @@ from typing import Any
 
 import msgspec
 
+from manyturn.core.errors import InputError
+from manyturn.core.media import Part, data_of, holds_data, kind_of
 from manyturn.core.messages import Json
+from manyturn.core.pixels import is_image, part_of
+from manyturn.envs.tools.toolbox import Content
+
+
+def as_content(result: object) -> Content:
+    """A pillow image or a part with its data is shown as it is, alone or in a list."""
+    items = result if isinstance(result, list | tuple) else [result]
+    try:
+        media = list(map(_as_media, items))
+    except InputError as error:  # The tool's fault, so the model must not pay for it.
+        raise InputError(f"A tool returned a file that cannot be shown. {error}") from error
+    if not any(media):
+        return as_text(result)
+    return tuple(
+        part or {"type": "text", "text": _words(item)}
+        for part, item in zip(media, items, strict=True)
+    )
+
+
+def _as_media(value: Any) -> Part | None:
+    if is_image(value):
+        return part_of(value)
+    if not (isinstance(value, dict) and kind_of(value) and holds_data(value)):
+        return None
+    data_of(value)
+    return value
+
+
+def _words(item: object) -> str:
+    match item:
+        case {"type": "text", "text": str(text)}:
+            return text
+    return as_text(item)
 
 
 def as_text(result: object) -> str:

@@ -1,15 +1,17 @@
 """OpenAI's chat completions, as the many servers that speak it really do."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from manyturn.core.calls import Options, Tokens, Usage
 from manyturn.core.errors import FatalError
+from manyturn.core.media import Part, in_openai_form, kind_of, media_of, parts_of
 from manyturn.core.messages import WRITTEN_FIELD, Json, Message
 from manyturn.models.http.wire import (
     BLOCKS_FIELD,
@@ -33,7 +35,7 @@ class OpenAIWire:
 
     def request(self, messages: Sequence[Message], options: Options) -> dict[str, Json]:
         body = given(
-            messages=list(map(write_message, messages)),
+            messages=list(map(write_message, _with_media_after_results(messages))),
             temperature=options.temperature,
             top_p=options.top_p,
             max_tokens=options.max_tokens,  # Ollama ignores the newer name, leaving no cap.
@@ -191,6 +193,25 @@ def _append(items: list[Json], item: Json) -> None:
     _merge(items[-1], item)
 
 
+def _with_media_after_results(messages: Sequence[Message]) -> Iterator[Message]:
+    """A tool message may hold only text, so its images follow the results as the user's."""
+    moved: list[Part] = []
+    for message in messages:
+        if message.role == "tool" and (media := media_of(message)):
+            moved += {"type": "text", "text": f"From the call {message.tool_call_id}:"}, *media
+            rest = tuple(part for part in parts_of(message) if not kind_of(part))
+            message = replace(message, content=rest or "The result follows.")
+        elif moved and message.role != "tool":
+            if message.role == "user":  # Some templates refuse two of the user's in a row.
+                message = replace(message, content=(*moved, *parts_of(message)))
+            else:
+                yield Message("user", tuple(moved))
+            moved = []
+        yield message
+    if moved:
+        yield Message("user", tuple(moved))
+
+
 def write_message(message: Message) -> dict[str, Json]:
     """A message in a form that every server takes."""
     role, content = message.role, message.content
@@ -198,6 +219,8 @@ def write_message(message: Message) -> dict[str, Json]:
     if type(content) is str and role != "developer" and not more and message.tool_call_id is None:
         return {"role": role, "content": content}  # As most are, and each is sent at every turn.
     data = message.to_dict()
+    if isinstance(content, tuple):
+        data["content"] = list(map(in_openai_form, content))
     data.pop(BLOCKS_FIELD, None)
     data.pop(WRITTEN_FIELD, None)
     if message.role == "developer":

@@ -210,7 +210,7 @@ def _for_template(message: Message) -> dict[str, Json]:
         for part in message.content:
             if part["type"] != "text":
                 raise InputError(
-                    f"This hf: model cannot read a message's part of type {part['type']!r}. "
+                    f"This hf: model cannot read a part of type {part['type']!r}. "
                     + _REMEDIES.get(kind_of(part), "Serve the model, and use openai:MODEL@URL.")
                 )
     data: dict[str, Json] = message.to_dict() | {"content": message.text}

@@ -25,7 +25,7 @@ from manyturn.models.local.engines import BatchEngine, PlainEngine
 from manyturn.models.local.linear import has_bfloat16, has_int8, speed_up
 from manyturn.models.local.packed import PackedModel
 from manyturn.models.local.source import Source
-from manyturn.models.local.vision import ARCHITECTURES, Encoder, VisionChat
+from manyturn.models.local.vision import Encoder, VisionChat
 from manyturn.models.local.weighing import begin
 from manyturn.models.local.worker import Loaded, Settings
 
@@ -37,7 +37,7 @@ def load(source: Source, settings: Settings) -> Loaded:
     if settings.dtype == "int8" and device.type != "cpu":
         raise ValueError("dtype=int8 needs device=cpu")
     with quiet():
-        processor = _load_processor(source, settings) if sees(source) else None
+        processor = _load_processor(source, settings) if source.sees() else None
         tokenizer = processor.tokenizer if processor else load_tokenizer(source)
         model = load_weights(source, choose_dtype(settings.dtype, device, source)).to(device).eval()
     with torch.inference_mode():
@@ -49,13 +49,6 @@ def load(source: Source, settings: Settings) -> Loaded:
     if processor:  # Only the language model's attention is ours.
         model.set_attn_implementation({"vision_config": "sdpa"})
     return serve(model, packed, make_chat(tokenizer, model, processor), settings)
-
-
-def sees(source: Source) -> bool:
-    """Whether this is a vision-language model of a kind whose images the engine can take."""
-    if source.base:
-        return sees(source.base)
-    return source.read("config.json").get("model_type") in ARCHITECTURES
 
 
 def _load_processor(source: Source, settings: Settings) -> Any:
@@ -73,7 +66,7 @@ def _load_processor(source: Source, settings: Settings) -> Any:
 
 
 def _model_class(source: Source) -> Any:
-    return AutoModelForImageTextToText if sees(source) else AutoModelForCausalLM
+    return AutoModelForImageTextToText if source.sees() else AutoModelForCausalLM
 
 
 def serve(

@@ -12,6 +12,8 @@ from manyturn.core.messages import Json
 
 _MODEL_SUFFIXES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt")
 _MAX_ADAPTERS = 8
+# Those whose image is a run of embeddings that the language model reads as it reads words.
+_SEEING = ("idefics3", "llava")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,12 @@ class Source:
             ]
         )
         return f"{self.base.revision()}+{own}" if self.base else own
+
+    def sees(self) -> bool:
+        """Whether this is a vision-language model of a kind whose images the engine can take."""
+        if self.base:
+            return self.base.sees()
+        return self.read("config.json").get("model_type") in _SEEING
 
     def with_template(self) -> "Source":
         """The source whose tokenizer to use: this one, or the model under an adapter."""

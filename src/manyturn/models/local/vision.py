@@ -17,8 +17,6 @@ from manyturn.core.pixels import opened
 from manyturn.models.local.chat import Chat
 from manyturn.models.local.patches import Patch
 
-ARCHITECTURES = ("idefics3", "llava")
-"""Those whose image is a run of embeddings that the language model reads as it reads words."""
 MAX_KEPT_BYTES = 2**29
 
 

@@ -57,6 +57,11 @@ def starting_model(recipe: Recipe) -> "LocalModel":
             "Remove one of the two."
         )
     model = cast("LocalModel", part.build())
+    if model.source.sees():
+        raise InputError(
+            f"{model.source.name} is a vision-language model, and training takes text only. "
+            "Name a text model."
+        )
     if recipe.server and model.source.base:
         raise InputError(
             f"{model.source.name} is an adapter, and a server cannot put another on top of it. "

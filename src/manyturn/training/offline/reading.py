@@ -19,6 +19,7 @@ from manyturn.training.packing import Row
 from manyturn.training.playing.filters import Filters
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Sample
+from manyturn.training.text_only import refuse_media_in_episode
 
 
 class _LeftOutError(Exception):
@@ -43,6 +44,8 @@ class Reader:
         for unit in sources.paired(path, segments=segments) if pairs else sources.single(path):
             episode, example = unit[0].episode, None
             try:
+                for excerpt in unit:
+                    refuse_media_in_episode(excerpt.episode)
                 example = self._example(tuple(map(self._admitted, unit)))
             except _LeftOutError as reason:
                 self.left_out[str(reason)] += 1

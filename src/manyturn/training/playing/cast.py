@@ -29,6 +29,7 @@ from manyturn.training.playing.keyless import load_even_keyless
 from manyturn.training.playing.sampling import check_sampling
 from manyturn.training.playing.splits import split_off_fifth, training_split, with_split, without
 from manyturn.training.recipe import Recipe
+from manyturn.training.text_only import refuse_media_in_task
 
 log = logging.getLogger("manyturn")
 
@@ -65,10 +66,11 @@ async def load_cast(
     """
     stages = [] if recipe.data else stages_of(recipe)
     by_spec, held_out = _load_sets(recipe, [stage.tasks or "" for stage in stages], trust, taught)
+    tasks = [task for each in (*by_spec.values(), held_out) for task in each.by_version.values()]
+    for task in tasks:
+        refuse_media_in_task(task)
     tools = Toolset(recipe.tools)
-    await tools.check(
-        [task for each in (*by_spec.values(), held_out) for task in each.by_version.values()]
-    )
+    await tools.check(tasks)
     user = model_loader(stack)(recipe.user) if recipe.user else None
     stack.push_async_callback((resources := Resources()).close)
     plan = partial(

@@ -31,6 +31,7 @@ from manyturn.training.playing.sides import Trainee
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Sample, by_group, per_call
 from manyturn.training.scaling.team import Team
+from manyturn.training.text_only import refuse_media_in_episode
 
 log = logging.getLogger("manyturn")
 
@@ -130,6 +131,8 @@ class Rollouts:
         return tie([total(sample) for sample in group if sample.in_baseline])
 
     def _check_errors(self, step: int, samples: Sequence[Sample], team: Team) -> None:
+        for each in samples:
+            refuse_media_in_episode(each.episode)
         failures = [each.episode for each in samples if each.episode.status == "error"]
         if not failures:
             return
