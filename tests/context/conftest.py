@@ -20,6 +20,7 @@ TIGHT = {
     "memory-tree": ["top=1"],
     "lessons": ["path=[{lessons}]"],
     "route": ["cheap=other", "cheap=other,by=uncertainty"],
+    "transcribe": ["model=py:builtins:repr"],
     "guard": ["classifier=py:builtins:callable"],  # No list is, so every reply passes.
 }
 

@@ -155,8 +155,9 @@ async def replay(names, strategy, model, history, opened):
 
 
 def test_every_strategy_and_chain_keeps_a_history_valid(tight_specs, wrap, witness):
-    # text-tools exists to turn tool calls and results into other messages.
-    specs = [spec for name, each in tight_specs.items() if name != "text-tools" for spec in each]
+    # These exist to turn tool calls, results and recordings into other messages.
+    turning = ("text-tools", "transcribe")
+    specs = [spec for name, each in tight_specs.items() if name not in turning for spec in each]
     later = st.sampled_from([spec for spec in specs if not spec.startswith(("ergo", "guard"))])
     links = st.tuples(st.sampled_from(specs), st.lists(later, min_size=1, max_size=2))
     chains = links.map(lambda drawn: "+".join([drawn[0], *drawn[1]]))

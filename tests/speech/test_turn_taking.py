@@ -50,7 +50,10 @@ def table(header, row, talk=TALK):
 
 
 TRANSCRIPTS = {
-    "seconds.csv": table("speaker,start,end,text", lambda who, a, b: f"{who},{a},{b},Words"),
+    "seconds.csv": table("speaker,start,end,text,confidence", lambda w, a, b: f"{w},{a},{b},Hi,1"),
+    "calls.csv": table(
+        "call_id,role,start,end", lambda w, a, b: f"x,{w},{a},{b}\ny,{w},{a + 1},{b + 1}"
+    ),
     "by-speaker.csv": table("Role;Start;End", lambda *row: ";".join(map(str, row)), sorted(TALK)),
     "ms.tsv": table(
         "role\tstart_ms\tduration_ms", lambda w, a, b: f"{w}\t{a * 1e3}\t{(b - a) * 1e3}"

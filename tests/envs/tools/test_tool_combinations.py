@@ -21,6 +21,7 @@ from support.tool_play import TASK, assert_paired, call, calling, results
 
 # So tight that each strategy has something to rewrite.
 OPTIONS = {
+    "transcribe": "model=py:builtins:repr",
     "window": "turns=1",
     "hide-observations": "keep=1,step=2",
     "remind": "every=1",

@@ -25,6 +25,7 @@ from manyturn.tasks.formats.values import Item, excerpt
 log = logging.getLogger("manyturn")
 
 GROUP = common.CONVERSATION_ID + spelled("conversation session thread chat dialogue dialog ticket")
+_CALL = spelled("call_id call recording_id recording file_id file file_name")
 _ID, _TRIAL = spelled("id"), spelled("trial")
 _TURN = spelled(
     "message_index message_number position seq sequence order turn turn_index turn_idx "
@@ -144,7 +145,11 @@ def _group(fields: Fields, item: Item) -> tuple[str, str | int]:
         return "", f"{task} {as_name(fields.get(_TRIAL))}"
     if fields.lists(GROUP):
         raise InputError("This row's conversation id is blank. Fill it in.")
-    unknown = [key for key in fields.record if plain_name(key) not in _OF_A_MESSAGE + timed.TIMES]
+    unknown = [key for key in fields.record if plain_name(key) not in _OF_A_MESSAGE]
+    if timed.is_timed(fields):  # A recogniser adds columns, such as its confidence.
+        if name := as_name(fields.get(_CALL)):
+            return name, name
+        unknown = [key for key in unknown if _NAMES_A_GROUP.search(plain_name(key))]
     if item.array and not any(_NAMES_A_GROUP.search(plain_name(key)) for key in unknown):
         return "", item.array
     if name := as_name(fields.get(_ID)):
