@@ -119,8 +119,8 @@ def _where(point: Point) -> str:
 
 
 def _curves(label: str, arm: TurnFigures) -> Iterator[tuple[str, Curve, Callable[[float], str]]]:
-    # Nothing but zeros before the last turn says no more than the score does.
-    if arm.score_by_turn and any(point.value for point in arm.score_by_turn.points[:-1]):
+    # While a request arrives in pieces, a right reply that is no attempt only echoes a fact.
+    if arm.score_by_turn and (arm.score_by_turn.trend or arm.early_attempts):
         yield f"{label}: score", arm.score_by_turn, points
     if arm.reply_chars and _grows(arm.reply_chars):
         yield f"{label}: characters", arm.reply_chars, "{:,.0f}".format
