@@ -23,6 +23,8 @@ def heard(messages):
         count = file.tell()
     if Path("kill").exists() and count >= 60:
         os.kill(os.getpid(), signal.SIGKILL)
+    if Path("down").exists() and count % int(Path("down").read_text("utf-8")) == 0:
+        raise OSError("no route")
     return texts(messages, "user")
 
 
@@ -37,10 +39,6 @@ def slips(seed, chance=0.1):
 async def guesses(messages, seed, temperature=1):
     """Now and then it answers at its second turn, and then it never changes that answer."""
     said, own = heard(messages), texts(messages, "assistant")
-    if Path("down").exists() and random.Random(-seed - 1).random() < float(
-        Path("down").read_text("utf-8")
-    ):
-        raise OSError("no route")
     if early := [each for each in own if each.startswith("It is")]:
         return early[0]
     if "fish" in said[-1] or (len(said) == 2 and (temperature == 0 or slips(seed))):

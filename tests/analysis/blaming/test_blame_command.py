@@ -95,7 +95,7 @@ def test_a_fork_in_error_is_no_failure(evaluate, blame):
     down = blame()
     assert (down.status, down.episodes, down.json["unfinished"]) == (3, [], 1)
     assert "no route" in down.err
-    Path("down").write_text("0.04", "utf-8")
+    Path("down").write_text("20", "utf-8")  # Every twentieth call fails.
     flaky = blame()
     assert flaky.episodes[0]["turn"] == 2 and "others took their place" in flaky.err
 

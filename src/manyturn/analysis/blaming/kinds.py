@@ -66,7 +66,9 @@ class Tests:
             return found
         if blamed is not None:
             return Diagnosis("slip", "Another reply at the blamed turn often leads to success.")
-        return Diagnosis("unexplained", "No change that was tried made it succeed clearly more.")
+        ending = self._episode.ending
+        cap = f"It ended by {ending.reason}. " * (ending.kind == "truncated")
+        return Diagnosis("unexplained", f"{cap}No change that was tried clearly helped.")
 
     async def _cut_off(self) -> Diagnosis | None:
         if not ((cap := self._subject.max_tokens) and self._episode.turns[self._lost].truncated):

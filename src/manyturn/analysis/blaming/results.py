@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from manyturn.analysis.blaming.findings import KINDS, Blame, count_kinds
+from manyturn.analysis.blaming.findings import Blame, count_kinds
 from manyturn.analysis.blaming.inquiry import Inquiry
 from manyturn.analysis.blaming.summary import kinds_table
 from manyturn.analysis.page import Figures, Page, Table, Transcript, table, transcript
@@ -16,7 +16,7 @@ from manyturn.runs.reader import episode_reader
 from manyturn.runs.store import Slot
 
 _SHOWN_EPISODES = 20
-_SHOWN_POINTS = 8
+_SHOWN_POINTS = 6
 
 
 class Results:
@@ -66,7 +66,7 @@ class Results:
         for slot, blame in self._blames.items():
             by_arm[slot.arm].append(blame)
         kinds = kinds_table((self._labels[arm], by_arm[arm]) for arm in sorted(by_arm))
-        tables = [kinds, self._episodes_table()]
+        tables = [kinds, self._episodes_table(), self._evidence_table()]
         return Page(headline, tables, list(self.notes()), *self._example())
 
     def _episodes_table(self) -> Table:
@@ -82,8 +82,14 @@ class Results:
             ]
             for slot, blame in ranked[:_SHOWN_EPISODES]
         ]
-        header = ["episode", "chance by turn", "turn", "lift", "95% interval", "kind"]
+        header = ["episode", "forks won, by turn", "turn", "lift", "95% interval", "kind"]
         return table(header, rows)
+
+    def _evidence_table(self) -> Table:
+        first = {blame.kind: slot for slot, blame in reversed(self._blames.items())}
+        shown = ((self._name(slot), self._blames[slot]) for slot in sorted(first.values()))
+        rows = [[f"{name}: {each.evidence} {each.why_no_turn}".strip()] for name, each in shown]
+        return Table(["evidence, for one of each kind"], rows)
 
     def _name(self, slot: Slot) -> str:
         several = len({each.arm for each in self._blames}) > 1
@@ -92,8 +98,7 @@ class Results:
 
     def _example(self) -> tuple[str, list[Transcript]]:
         if not self._named:
-            slot, blame = next(iter(self._blames.items()))
-            return f"{self._name(slot)}: {blame.why_no_turn} {blame.evidence}", []
+            return "", []
         slot, blame = max(self._named.items(), key=lambda each: each[1].lift or 0)
         if blame.turn is None or blame.replay is None:
             return "", []
@@ -109,9 +114,8 @@ class Results:
             transcript("", replace(each, score=each.score or Score(0)), has_answer=False).lines
             for each in (failed, mended)
         ]
-        title = f"{self._name(slot)}, from reply {blame.turn}. {KINDS[blame.kind].title}."
         names = "as it went", "a replay that succeeded"
-        return f"{title} {blame.evidence}", list(map(Transcript, names, sides))
+        return f"{self._name(slot)}, from reply {blame.turn}:", list(map(Transcript, names, sides))
 
     def notes(self) -> Iterator[str]:
         inquiry, blames = self._inquiry, self._blames.values()
@@ -137,9 +141,9 @@ class Results:
 
 
 def _curve(blame: Blame) -> str:
-    """In percent. Of a long one, the points around the blamed turn."""
+    """Successes of tries. Of a long one, the points around the blamed turn."""
     curve = blame.curve
     near = sorted(curve, key=lambda each: abs(each.turn - (blame.turn or 0)))[:_SHOWN_POINTS]
-    shown = [f"{100 * each.chance:3.0f}" for each in curve if each in near]
+    shown = [f"{each.successes:>2}/{each.tries:<2}" for each in curve if each in near]
     before, after = (bool(curve) and curve[end] not in near for end in (0, -1))
-    return " ".join(["…"] * before + shown + ["…"] * after) or MISSING
+    return " ".join(["…"] * before + shown + ["…"] * after).rstrip() or MISSING

@@ -70,7 +70,8 @@ class Search:
     async def _explore(self) -> Belief:
         turns, most = len(self.tries), self._samples
         first = np.unique(np.linspace(0, turns - 1, _FIRST_POINTS).round().astype(int))
-        await self._add([(int(at), min(_BATCH, most)) for at in first])
+        # One more at the start, where no earlier point can make up for bad luck.
+        await self._add([(int(at), min(_BATCH + int(at == 0), most)) for at in first])
         allowance = max(_SHARE_OF_EVEN * self._costs.sum(), 3) * most
         while True:
             belief = Belief.of(self.successes, self.tries, self._rng)
