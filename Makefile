@@ -31,7 +31,7 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) -e '.[train,embed,language,mcp,parquet,piper,ray,dev]'
+	$(INSTALL) -e '.[train,embed,images,language,mcp,parquet,piper,ray,dev]'
 	@# These pin old versions of our own dependencies, and the parts that we use need no others.
 	$(INSTALL) --no-deps --ignore-requires-python gem-llm bfcl-eval
 	@touch $@ .venv/installed
