@@ -148,15 +148,18 @@ def test_packed_updates_are_those_of_one_row_a_call(
     settings = variant | {"optimiser": optimiser | {"max_grad_norm": 0}}
     (learner, policy), recipe = learner_of(tiny, token_budget, **settings), recipe_of(**settings)
     policy.model.model.norm.weight.data *= 0.8  # Away from the reference.
-    old, model = copy.deepcopy(policy.model), copy.deepcopy(policy.model)
+    # In float32 the plain way's own rounding can pass the tolerance, where gradients cancel.
+    old, model, start = (
+        copy.deepcopy(each).double() for each in (policy.model, policy.model, tiny.reference)
+    )
     with optimiser_steps() as steps:
         figures = learner.update(samples, 1)
     steps.append((flat(policy.model.parameters()), None))
     losses = []
     for groups in minibatches(recipe, 1, range(3)):
-        torch.nn.utils.vector_to_parameters(steps[0][0], model.parameters())
+        torch.nn.utils.vector_to_parameters(steps[0][0].double(), model.parameters())
         part = [each for each in samples if each.group in groups]
-        loss = plain_loss(recipe, part, model, old, tiny.reference)
+        loss = plain_loss(recipe, part, model, old, start)
         losses.append(loss.item())
         if (expected := flat(torch.autograd.grad(loss, list(model.parameters())))).any():
             assert error(steps.pop(0)[1], expected) < 1e-4
