@@ -125,6 +125,14 @@ async def test_a_rebuilt_fork_repeats_the_noisy_turns(parts):
     assert fork.messages[1] == parent.messages[1] and fork.messages[3] != parent.messages[3]
 
 
+def test_a_replay_hears_the_same_recordings_and_still_knows_their_words(parts):
+    run(FakeModel(remembers), speak=MOUTH)
+    model = FakeModel(remembers)
+    replay = run(model, "run.db", protocols=[], contexts=[EAR], out="replay.db")
+    assert model.requests[-1][0][-1].content == "I have 7 dog."
+    assert replay.report().to_dict()["arms"][-1]["metrics"]["word_error_rate"] == 1 / 13
+
+
 def test_own_recordings_are_shards_and_their_transcripts_are_withheld(parts):
     Path("a.wav").write_bytes(parts["mouth"]("I have 1 dog."))
     shards = ["I have 2 cats.", {"audio": {"path": "a.wav", "transcript": "I have one dog."}}]

@@ -32,8 +32,8 @@ class Spoken:
     async def _message(self, message: Message) -> Message:
         if message.role != "user" or not message.text.strip():
             return message
-        content = message.content
-        written = content if isinstance(content, tuple) else ({"type": "text", "text": content},)
+        whole: Part = {"type": "text", "text": message.text}
+        written = message.content if isinstance(message.content, tuple) else (whole,)
         parts: list[Part] = []
         for part in written:
             is_words = part["type"] == "text" and part["text"].strip()

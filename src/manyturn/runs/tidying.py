@@ -6,7 +6,7 @@ from itertools import count, takewhile
 from msgspec.structs import replace
 
 from manyturn.core.episodes import Episode
-from manyturn.core.messages import Json, Message, ToolCall
+from manyturn.core.messages import TRANSCRIPT, Json, Message, ToolCall
 from manyturn.envs.protocols.logged import NOT_LOGGED, Log
 from manyturn.envs.tools.toolbox import wire_name
 from manyturn.models.http.wire import arguments_object
@@ -14,21 +14,22 @@ from manyturn.models.http.wire import arguments_object
 _MEDIA = ("image_url", "input_audio", "file")
 
 
-def bare(message: Message) -> Message:
-    """Without reasoning and without the fields of a log, a provider or our own."""
+def bare(message: Message, *, keep: str = "") -> Message:
+    """Without reasoning, or the fields of a log, a provider or our own; but parts `keep` one."""
     content: str | tuple[dict[str, Json], ...] = message.text
     if isinstance(message.content, tuple):
-        parts = tuple(map(_part, message.content))
+        parts = tuple(_part(part, keep) for part in message.content)
         only_text = all(part["type"] == "text" for part in parts)
         content = Message("", parts).text if only_text else parts
     calls = tuple(ToolCall(call.id, call.name, call.arguments) for call in message.tool_calls)
     return Message(message.role, content, calls, message.tool_call_id)
 
 
-def _part(part: dict[str, Json]) -> dict[str, Json]:
+def _part(part: dict[str, Json], keep: str) -> dict[str, Json]:
     kind = part["type"]
     if kind in ("text", *_MEDIA) and kind in part:
-        return {"type": kind, kind: part[kind]}
+        kept = {keep: part[keep]} if kind == "input_audio" and keep in part else {}
+        return {"type": kind, kind: part[kind], **kept}
     match part:
         case {"type": "image", "source": {"url": url}}:
             return {"type": "image_url", "image_url": {"url": url}}
@@ -59,7 +60,7 @@ def as_log(episode: Episode) -> Log:
     source, at, ids, has_user = episode.messages, 0, set[str](), False
     while at < len(source):
         original, at = source[at], at + 1
-        message = bare(original)
+        message = bare(original, keep=TRANSCRIPT)
         if message.role == "tool":
             message = Message("user", f"Result of a tool: {message.text}")
         if message.role in ("system", "developer") and not message.content:
