@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test bench
+.PHONY: install demo test bench reference
 
 install: .venv/installed
 
@@ -20,6 +20,9 @@ test: .venv/installed-dev
 
 bench: .venv/installed-dev
 	@for script in benchmarks/[a-z]*.py; do echo "== $$script"; $(BIN)/python $$script || exit; done
+
+reference: .venv/installed-dev
+	$(BIN)/python docs/make_reference.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -1,11 +1,9 @@
 import asyncio
-import inspect
+import runpy
 import subprocess
 import sys
-from importlib import import_module
 from importlib.metadata import requires
 
-import msgspec
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -14,22 +12,9 @@ from support.fakes import FakeModel, remembers, sum_tasks
 from support.needs import ROOT
 
 
-def public_surface():
-    for module in map(import_module, ("manyturn", "manyturn.credit", "manyturn.stats")):
-        for name in sorted(module.__all__):
-            value = getattr(module, name)
-            if inspect.isfunction(value):
-                members = inspect.signature(value).parameters
-            else:
-                fields = value.__struct_fields__ if issubclass(value, msgspec.Struct) else ()
-                own = [*fields, *inspect.get_annotations(value), *sorted(vars(value))]
-                members = dict.fromkeys(member for member in own if not member.startswith("_"))
-            yield f"{module.__name__}.{name}: {' '.join(members)}".strip()
-
-
-def test_the_public_surface_is_the_committed_one():
-    snapshot = (ROOT / "tests" / "samples" / "public.txt").read_text("utf-8")
-    assert list(public_surface()) == snapshot.splitlines()
+def test_the_public_surface_and_the_reference_are_the_committed_ones():
+    for path, text in runpy.run_path(ROOT / "docs" / "make_reference.py")["files"]().items():
+        assert text == path.read_text("utf-8"), "If the change is meant, run: make reference"
 
 
 async def test_evaluate_works_inside_a_running_loop_and_awaited(tmp_path):

@@ -71,7 +71,7 @@ def _print_tables(parts: _Catalogues, names_only: Collection[str]) -> None:
         table.add_row(Text(("\n" if table.row_count else "") + kind, "bold"))
         for entry in entries:
             options = ", ".join(
-                key if default is None else f"{key}={_as_typed(default)}"
+                key if default is None else f"{key}={as_typed(default)}"
                 for key, default in entry["options"].items()
             )
             text = Text.assemble(entry["summary"], (f"\n{options}" if options else "", "dim"))
@@ -85,7 +85,7 @@ def _print_tables(parts: _Catalogues, names_only: Collection[str]) -> None:
     console().print(table)
 
 
-def _as_typed(value: object) -> str:
+def as_typed(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"[{','.join(map(str, value))}]"
     return str(value).lower() if isinstance(value, bool) else str(value)
