@@ -72,3 +72,24 @@ def test_the_three_steps_of_the_readme_work_with_a_stand_in_for_the_provider(tmp
                 assert reply.choices[0].message.content == "The answer is 3."
             finally:
                 proxy.terminate()
+
+
+@pytest.mark.real_model
+def test_the_training_guide_leads_from_a_csv_file_to_a_served_model(cli, tmp_path):
+    page = ROOT / "docs" / "guide-train.md"
+    ((_, name, code),) = runnable(page)
+    (tmp_path / name).write_text(code, "utf-8")
+    (tmp_path / "examples").mkdir()
+    rows = (ROOT / "examples" / "orders.csv").read_text("utf-8").splitlines(keepends=True)
+    (tmp_path / "examples" / "orders.csv").write_text("".join(rows[:6]), "utf-8")
+    text = page.read_text("utf-8").replace("\\\n", "")
+    shard, train, serve = map(shlex.split, re.findall(r"^manyturn (.+)", text, re.MULTILINE))
+    assert "Kept: 5 of 5" in cli(*shard).text
+    trained = cli(*train)
+    assert trained.status == 0 and "after training" in trained.text, trained.err
+    with start_cli(*serve, "--port", 0, cwd=tmp_path) as proxy:
+        try:
+            command = [sys.executable, name, proxy.stdout.readline().split()[-1]]
+            assert subprocess.check_output(command, text=True).strip()
+        finally:
+            proxy.terminate()
