@@ -10,7 +10,9 @@ from manyturn.analysis.turns import turn_figures
 from manyturn.runs.findings import save_findings
 from manyturn.runs.reader import read_slots
 from manyturn.runs.summary import Summary
+from manyturn.runs.verdicts import Mark, Verdict, verdict_kind
 from support.fakes import FakeModel, remembers, sum_tasks
+from support.logs import chat, write_lines
 
 
 @pytest.fixture
@@ -76,7 +78,9 @@ def test_length_position_and_growth_show_for_a_model_with_a_short_memory(report)
         return {"id": f"t{at}", "shards": shards, "answer": "newt"}
 
     def reply(messages):
-        return "Well. " * len(messages) + ("A newt." if "newt" in str(messages[-3::2]) else "No idea")
+        return "Well. " * len(messages) + (
+            "A newt." if "newt" in str(messages[-3::2]) else "No idea"
+        )
 
     arm, text = report([task(at) for at in range(80)], reply, "sharded")
     turns = arm["turns"]
@@ -118,3 +122,31 @@ def test_the_noise_floor_is_the_mean_over_repeated_tasks_and_errors_count_for_no
     floors = [stats.noise_floor(each) for each in ("100", "11", "10101")]
     assert turn_figures(tasks, "abcd").noise_floor == pytest.approx(sum(floors) / 3)
     assert turn_figures([], []).noise_floor is None
+
+
+@pytest.fixture
+def logs(cli):
+    said = ("Say one.", "one", "Say two.", "two", "Say three.", "three, or not")
+    write_lines("log.jsonl", *(chat(*said, id=f"c{at}") for at in range(3)))
+    cli("import", "log.jsonl", "--out", "logs.db")
+    return Path("logs.db")
+
+
+@pytest.mark.parametrize("protocol", ["replay", "replay:history=own"])
+def test_a_replay_is_graded_by_turn_on_its_own_replies(logs, cli, protocol):
+    mt.evaluate(logs, FakeModel("two"), protocols=[protocol], out="r.db", progress=False)
+    arms = {
+        arm["model"]: arm["turns"]
+        for arm in json.loads(cli("report", "r.db", "--json").out)["arms"]
+    }
+    assert values(arms["fake"]["score_by_turn"]["points"]) == {1: 0, 2: 1, 3: 0}
+    assert values(arms["fake"]["reply_chars"]["points"]) == {1: 3, 2: 3, 3: 3}
+
+
+def test_a_judges_marks_are_the_grades_of_logs(logs, cli):
+    marks = tuple(Mark(turn, score, score, 0, ()) for turn, score in ((1, 1.0), (3, 0.25)))
+    verdicts = dict.fromkeys(read_slots(logs), Verdict("judge", marks))
+    save_findings(logs, verdict_kind("1", "quality"), verdicts)
+    (arm,) = json.loads(cli("report", logs, "--json").out)["arms"]
+    assert values(arm["turns"]["score_by_turn"]["points"]) == {1: 1, 3: 0.25}
+    assert values(arm["turns"]["reply_chars"]["points"]) == {1: 3, 2: 3, 3: 13}

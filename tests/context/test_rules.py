@@ -179,7 +179,8 @@ def test_every_strategy_and_chain_keeps_a_history_valid(tight_specs, wrap, witne
         asyncio.run(every())
 
     check()
-    assert set(specs) - changed == {s for n in ("none", "route", "guard") for s in tight_specs[n]}
+    idle = ("none", "route", "guard", "drift")
+    assert set(specs) - changed == {spec for name in idle for spec in tight_specs[name]}
 
 
 @pytest.mark.parametrize("link", ["ergo", "route:cheap=other,budget_tokens=9"])

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from manyturn.core.episodes import Episode, Score, Turn
 from manyturn.core.errors import InputError
@@ -53,7 +53,7 @@ def graded(episode: Episode, said: Sequence[Said]) -> Graded:
         if protocol == "script":
             return _earned(said, [turn.checked for turn in task.turns if not turn.fixed])
         if protocol == "replay":
-            course = Course(task, **{"history": "logged", "grade": None} | _options(arm.protocol))
+            course = Course(task, **_options(arm.protocol))
             return _earned(said, [last in course.checks for _, last in course.spans])
         if protocol in (*IN_PIECES, "pushback") and (scorer := _pure_scorer(scorer_spec(task))):
             texts = [last_reply([message]) for _, message in said]
@@ -125,7 +125,7 @@ def _replays_history(protocol: str) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _options(protocol: str) -> dict[str, str | None]:
+def _options(protocol: str) -> dict[str, Any]:
     return dict(PROTOCOLS.find(protocol).options)
 
 
