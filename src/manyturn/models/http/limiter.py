@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections import deque
 from contextvars import ContextVar
 
@@ -14,6 +15,7 @@ class Limiter:
 
     def __init__(self) -> None:
         self.limit = math.inf
+        self.last_success = -math.inf
         self._active = 0
         self._cuts = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
@@ -50,6 +52,7 @@ class Limiter:
 
     def speed_up(self) -> None:
         """Raise the limit after a success."""
+        self.last_success = time.monotonic()
         self.limit += max(1 / self.limit, _MIN_STEP)
 
 

@@ -83,7 +83,7 @@ class Transport:
                 failure, now, spent = error, time.monotonic(), spent or Counter()
                 if failure.kind is Kind.BUSY:
                     pool.limiter.slow_down(ticket)
-                others_pass = now - self._last_success < _RATE_WINDOW_S
+                others_pass = now - pool.limiter.last_success < _RATE_WINDOW_S
                 if failure.kind is Kind.BUSY and others_pass and now < deadline and self._retries:
                     # A refusal is instant, so only keeping its place a moment lowers our rate.
                     await asyncio.sleep(FIRST_WAIT_S / 10)

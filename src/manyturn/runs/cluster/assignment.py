@@ -1,6 +1,7 @@
 """One job on one worker, as the driver sees it: a series of requests to serve, and an ending."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -136,7 +137,7 @@ class Assignment:
             case "acquire", model:
                 ticket = await limiters[model].acquire()
                 self._places.append(limiters[model])
-                return ticket
+                return ticket, time.monotonic() - limiters[model].last_success
             case "reply", key, messages, options:
                 return await models[key].reply(messages, replace(options, session=self._session))
         return None

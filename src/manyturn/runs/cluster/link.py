@@ -34,7 +34,7 @@ class Delivery(NamedTuple):
 
 
 class Link:
-    """Making it asks Ray for an actor. `on_change` hears when that is ready, and when it is lost."""
+    """Making it asks Ray for an actor. `on_change` hears when that is ready or lost."""
 
     def __init__(
         self,
