@@ -37,7 +37,8 @@ class Attacher:
 
     def written(self, value: Json) -> tuple[Part, ...]:
         """Parts that hold their data, as tasks are written out."""
-        parts = [value] if isinstance(value, str) and value else as_list(value, "attachments")
+        is_name = isinstance(value, str) and value
+        parts: list[Json] = [value] if is_name else as_list(value, "attachments")
         for part in parts:
             if not (isinstance(part, dict) and part.get("type") in ("image_url", "input_audio")):
                 raise InputError(

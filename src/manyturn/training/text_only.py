@@ -9,7 +9,7 @@ from manyturn.core.tasks import Task
 
 
 def refuse_media_in_task(task: Task) -> None:
-    others = (each.attachments for each in (*task.turns, *task.decoys))
+    others = [turn.attachments for turn in task.turns] + [each.attachments for each in task.decoys]
     _refuse(
         f"the task {task.id!r}", (part for each in (*task.attachments, *others) for part in each)
     )

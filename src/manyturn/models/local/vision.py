@@ -48,7 +48,9 @@ class Encoder:
             add_special_tokens=False,
             return_tensors="pt",
         ).to(self._model.device, self._model.dtype)
-        pixels = {name: value for name, value in inputs.items() if name.startswith("pixel_")}
+        pixels = {
+            name: inputs[name] for name in inputs if name.startswith(("pixel_", "image_sizes"))
+        }
         found = self._model.get_image_features(**pixels, return_dict=True).pooler_output
         rows = torch.cat([each.flatten(0, -2) for each in found])
         ids: list[int] = inputs["input_ids"][0].tolist()
