@@ -111,6 +111,10 @@ def change(path, statement):
         (lambda path: change(path, "PRAGMA application_id = 0"), "not a manyturn run"),
         (lambda path: change(path, "PRAGMA user_version = 99"), "Upgrade manyturn"),
         (lambda path: path.write_bytes(path.read_bytes()[:10_000]), "damaged"),
+        (
+            lambda path: path.write_bytes(path.read_bytes().replace(b"TABLE", b"T\xffBLE")),
+            "damaged",
+        ),
     ],
 )
 def test_a_file_that_is_no_sound_run_is_refused_and_left_alone(tmp_path, spoil, message):

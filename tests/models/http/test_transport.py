@@ -15,7 +15,7 @@ from manyturn.core.messages import Message
 from manyturn.models.http import answer, pool
 from manyturn.models.http.failures import requested_wait_s
 from manyturn.models.http.pool import open_pool
-from manyturn.models.http.providers import openai
+from manyturn.models.http.providers import anthropic, openai
 from support.servers import chat_server, chunk, closed_port, failure
 
 HI = [Message("user", "hi")]
@@ -163,6 +163,26 @@ async def test_a_slow_answer_is_tried_twice_at_most():
         pytest.raises(ModelError, match=r"tried 2 times.*timeout_s"),
     ):
         await ask(server.url, timeout_s=0.5)
+
+
+async def test_a_slow_answer_gets_its_retry_also_after_other_failures():
+    answers = iter([lambda: failure(500, "Oops."), lambda: asyncio.sleep(60), lambda: "ok"])
+    with chat_server(lambda _: next(answers)()) as server:
+        assert (await ask(server.url, timeout_s=2)).message.text == "ok"
+
+
+@pytest.mark.parametrize(
+    ("load", "hollow"),
+    [
+        (openai, {"choices": [{"message": {"content": None}, "finish_reason": None}]}),
+        (anthropic, {"content": [], "stop_reason": None}),
+    ],
+)
+async def test_no_text_and_no_reason_for_ending_is_no_reply(load, hollow):
+    answers = iter([hollow, ""])
+    with chat_server(lambda _: next(answers)) as server:
+        reply = await load(f"m@{server.url}").reply(HI, Options())
+    assert (reply.message.text, len(server.requests)) == ("", 2)
 
 
 async def test_a_closed_port_is_fatal_unless_it_once_worked():
