@@ -49,7 +49,7 @@ async def guesses(messages, seed, temperature=1):
 async def refuses(messages, seed):
     said = heard(messages)
     if "I cannot help." in texts(messages, "assistant"):
-        return "Ask someone else."
+        return "I cannot help."
     if len(said) == 1 and "fish" not in said[0] and slips(seed):
         return "I cannot help."
     return total(said) if "fish" in said[-1] else "Go on."

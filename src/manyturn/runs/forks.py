@@ -8,6 +8,7 @@ of fork 1 at the second.
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -41,8 +42,8 @@ class Change(Struct, frozen=True, omit_defaults=True):
     max_tokens: int | None = None
     reminder: str = ""
     """Goes before the last thing that the user had said."""
-    stand_in: str = ""
-    """Takes the place of each shared reply that calls no tool."""
+    stand_ins: tuple[str, ...] = ()
+    """These take the places, in turn, of the shared replies that call no tool."""
     recited: bool = False
     """The shared replies are the parent's own and no model is asked, as when it is a log."""
 
@@ -52,9 +53,10 @@ class Change(Struct, frozen=True, omit_defaults=True):
         said = [at for at, message in enumerate(changed[:shared]) if message.role == "user"]
         if self.reminder and said:
             changed[said[-1]] = _opened_with(self.reminder, changed[said[-1]])
-        for at, message in enumerate(changed[:shared] if self.stand_in else ()):
-            if message.role == "assistant" and not message.tool_calls:
-                changed[at] = Message("assistant", self.stand_in)
+        own = (at for at, each in enumerate(messages[:shared]) if each.role == "assistant")
+        spoken = (at for at in own if not messages[at].tool_calls)
+        for at, text in zip(spoken, cycle(self.stand_ins)):
+            changed[at] = Message("assistant", text)
         return tuple(changed)
 
 

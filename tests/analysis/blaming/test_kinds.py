@@ -25,6 +25,8 @@ SCRIPT = [
         ("cannot", {"protocol": "full"}, "beyond_reach", None, None),
         ("guesses", {}, "early_answer", 2, None),
         ("refuses", {}, "misled", 1, None),
+        ("refuses", {"scorer": "contains"}, "misled", 1, None),
+        ("guesses", {"scorer": "contains"}, "early_answer", 2, None),
         ("drops_dogs", {}, "dropped_fact", None, (2, 4)),
         ("drops_dogs", {"protocol": "script", "turns": SCRIPT}, "dropped_fact", None, (0, 2)),
         ("forgets", {}, "dropped_fact", None, None),

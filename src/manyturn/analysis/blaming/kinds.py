@@ -11,6 +11,7 @@ from manyturn.core.specs import spec_name
 from manyturn.runs.forks import UNCHANGED, Change
 from manyturn.scorers import scorer_spec
 from manyturn.scorers.figures import FIRST_FAILURE
+from manyturn.scorers.prose import unmatched
 from manyturn.stats.drops import HOPELESS, drop_interval
 
 MAX_FACTS = 64
@@ -21,7 +22,9 @@ _SCREENING = 4
 _MORE_ROOM = 4
 _SAME_WORDS = 0.6
 _READ_NOTHING = ("judge", "py")
-_STAND_IN = "Noted."
+_STAND_INS = ("Sure, go ahead.", "Got it. What else?", "Okay, I have that too.")
+"""They differ, as a small model that has said one thing three times says it a fourth."""
+_REFUSAL = re.compile(r"\b(sorry|cannot|can.t|unable)\b", re.IGNORECASE)
 _REMINDER = "A reminder of what I said earlier:"
 
 
@@ -97,7 +100,7 @@ class Tests:
     async def _from_history(self, earlier_is_blamed: bool) -> Diagnosis | None:
         hidden = None
         if any(each.role == "assistant" and not each.tool_calls for each in self._earlier):
-            hidden = await self._helps(Change(stand_in=_STAND_IN))
+            hidden = await self._helps(Change(stand_ins=_STAND_INS))
         without = f"With its earlier replies hidden, it {hidden}."
         if hidden and (number := self._repeated_reply()):
             return Diagnosis("early_answer", f"The answer repeats reply {number}. {without}")
@@ -106,8 +109,10 @@ class Tests:
             return found
         if hidden:
             return Diagnosis("misled", without)
-        if len(facts) > 1 and (helped := await self._helps(_restating(*facts))):
-            evidence = f"No one fact stands out, but with all {len(facts)} restated, it {helped}."
+        latest = next((each.text for each in reversed(self._earlier) if each.role == "user"), "")
+        past = [fact for fact in facts if fact != latest]
+        if len(past) > 1 and (helped := await self._helps(_restating(*past))):
+            evidence = f"No one fact stands out, but with all of them restated, it {helped}."
             return Diagnosis("dropped_fact", evidence)
         return None
 
@@ -157,7 +162,11 @@ class Tests:
         score, task = self._episode.score, self._subject.job.task
         reads = len(self._subject.graded) == 1 and spec_name(scorer_spec(task)) not in _READ_NOTHING
         answer = _words(str(score.extracted)) if score and score.extracted is not None else set()
-        last = _words(self._said(self._lost))
+        text = self._said(self._lost)
+        # Where a scorer finds nothing that it knows, it keeps the reply, which may be no answer.
+        if score and score.extracted == unmatched(text) and (task.choices or _REFUSAL.search(text)):
+            answer = set()
+        last = _words(text)
         for at in range(self._turn):
             words = _words(self._said(at))
             alike = 2 * len(words & last) >= _SAME_WORDS * (len(words) + len(last)) > 0
