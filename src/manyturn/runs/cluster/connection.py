@@ -69,9 +69,11 @@ class Connection:
                 ) from error
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
+        self._closed = True
+        # If Ray is stuck in connecting, a node that was started still ends with this process.
+        if self._lock.acquire(timeout=_KNOCK_S):
             self._stack.close()
+            self._lock.release()
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from manyturn.core.calls import Reply
 from manyturn.core.episodes import Episode
 from manyturn.core.errors import FatalError, InputError, ManyturnError
 from manyturn.core.messages import Message
+from manyturn.core.usercode import call_user_code
 from manyturn.models.http.limiter import Limiter
 from manyturn.runs.cluster.assignment import Ended, Services
 from manyturn.runs.cluster.connection import Connection
@@ -56,7 +57,8 @@ class Driver:
         """The first plan to be played decides what a worker takes."""
         if not self._opening or self._opening.get_loop() is not asyncio.get_running_loop():
             self.close()
-            self._opening = asyncio.create_task(asyncio.to_thread(self._connection.open))
+            # Not `to_thread`, whose pool Ctrl-C would have to wait for.
+            self._opening = asyncio.create_task(call_user_code(self._connection.open))
             self._crew = Crew(weights=weights)
         await asyncio.shield(self._opening)
         assert self._crew is not None
