@@ -47,3 +47,13 @@ async def test_a_reply_that_cannot_be_stored_fails_alone(ask, tmp_path):
     results = await asyncio.gather(*map(ask, ["a", "broken", "c"]), return_exceptions=True)
     assert [isinstance(each, Exception) for each in results] == [False, True, False]
     assert committed(tmp_path) == 2
+
+
+async def test_no_call_is_made_once_a_reply_has_found_the_disk_full(tmp_path):
+    with open_store(tmp_path / "r.db") as store:
+        store._connection.execute("PRAGMA max_page_count = 50")
+        recorded = Recorder(store, Budget(None)).wrap(model := FakeModel("x" * 10**6), "1", "arm")
+        for text in "ab":
+            with pytest.raises(mt.FatalError, match="disk space"):
+                await recorded.reply([mt.Message("user", text)], mt.Options())
+    assert len(model.requests) == 1

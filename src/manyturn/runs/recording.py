@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 
 from manyturn.core.calls import Options, Reply
-from manyturn.core.errors import ModelError
+from manyturn.core.errors import FatalError, ModelError
 from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message
@@ -22,6 +22,7 @@ class Recorder:
         self._in_flight: dict[str, asyncio.Event | None] = {}
         """The event is made by the first episode that has to wait."""
         self._unsaved: dict[str, Reply] = {}
+        self._cannot_save = ""
 
     def wrap(self, model: Model, version: str, arm_id: str) -> Model:
         """Record a model. `version` is a hash of all that decides its replies."""
@@ -48,16 +49,22 @@ class Recorder:
     ) -> Reply:
         """Ask the model, and save its reply."""
         self._budget.check()
+        if self._cannot_save:  # Work that waits for its siblings would go on paying for nothing.
+            raise FatalError(self._cannot_save)
         self._in_flight[key] = None
         try:
             reply = await model.reply(messages, options)
             if not reply.calls:
                 reply = Reply.of_call(messages, options, reply.message, trace=reply.trace)
             self._budget.charge(reply.calls)
-            if getattr(model, "answers_in_bursts", False):
-                await self._save_with_others(key, reply)
-            else:
-                self.store.save_replies({key: reply})
+            try:
+                if getattr(model, "answers_in_bursts", False):
+                    await self._save_with_others(key, reply)
+                else:
+                    self.store.save_replies({key: reply})
+            except FatalError as error:
+                self._cannot_save = str(error)
+                raise
             return reply
         finally:
             if settled := self._in_flight.pop(key):

@@ -52,7 +52,7 @@ COMMANDS = {
     "synth": Command(f"data synth rollouts tasks.jsonl {_ASKS} --out out.db", None, "out.db"),
     "pairs": Command(
         f"data pairs source.db --from turns --samples 2 --limit 12 {_ASKS} --out out.db",
-        *("source.db", "out.db", CONCURRENCY * 4),
+        *("source.db", "out.db"),
     ),
     "whole pairs": Command("data pairs source.db --out out.db", "source.db", "out.db"),
     "select": Command("data select source.db --out out.db", "source.db", "out.db", anew=True),
