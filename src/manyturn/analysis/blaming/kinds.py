@@ -9,7 +9,7 @@ from manyturn.analysis.blaming.forking import Forks, Subject, Try, all_of, wins
 from manyturn.core.episodes import Episode
 from manyturn.core.specs import spec_name
 from manyturn.runs.forks import UNCHANGED, Change
-from manyturn.scorers import scorer_spec
+from manyturn.scorers import scorer_name
 from manyturn.scorers.figures import FIRST_FAILURE
 from manyturn.scorers.prose import unmatched
 from manyturn.stats.drops import HOPELESS, drop_interval
@@ -105,7 +105,9 @@ class Tests:
         if hidden and (number := self._repeated_reply()):
             return Diagnosis("early_answer", f"The answer repeats reply {number}. {without}")
         facts = self._facts()
-        if not (hidden and earlier_is_blamed) and (found := await self._one_fact(facts)):
+        # Any change of wording may end a run of refusals, which would not show a fact to be lost.
+        is_plain = hidden and (earlier_is_blamed or self._answer() == set())
+        if not is_plain and (found := await self._one_fact(facts)):
             return found
         if hidden:
             return Diagnosis("misled", without)
@@ -157,20 +159,25 @@ class Tests:
         said = [each.text for each in self._earlier if each.role == "user"]
         return (self._subject.shards or said[:-1]) if said[1:] else ()
 
+    def _answer(self) -> set[str] | None:
+        """The words of the answer that lost, or `None` where the scorer reads none out."""
+        score, task, text = self._episode.score, self._subject.job.task, self._said(self._lost)
+        if len(self._subject.graded) > 1 or scorer_name(task) in _READ_NOTHING:
+            return None
+        if score is None or score.extracted is None:
+            return set()
+        # Where a scorer finds nothing that it knows, it keeps the reply, which may be no answer.
+        if score.extracted == unmatched(text) and (task.choices or _REFUSAL.search(text)):
+            return set()
+        return _words(str(score.extracted))
+
     def _repeated_reply(self) -> int | None:
         """The first reply with the same answer, or nearly the same words if none is read."""
-        score, task = self._episode.score, self._subject.job.task
-        reads = len(self._subject.graded) == 1 and spec_name(scorer_spec(task)) not in _READ_NOTHING
-        answer = _words(str(score.extracted)) if score and score.extracted is not None else set()
-        text = self._said(self._lost)
-        # Where a scorer finds nothing that it knows, it keeps the reply, which may be no answer.
-        if score and score.extracted == unmatched(text) and (task.choices or _REFUSAL.search(text)):
-            answer = set()
-        last = _words(text)
+        answer, last = self._answer(), _words(self._said(self._lost))
         for at in range(self._turn):
             words = _words(self._said(at))
             alike = 2 * len(words & last) >= _SAME_WORDS * (len(words) + len(last)) > 0
-            if (answer and answer <= words) if reads else alike:
+            if alike if answer is None else answer and answer <= words:
                 return reply_number(self._subject, at)
         return None
 
