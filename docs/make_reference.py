@@ -93,7 +93,8 @@ def reference():
     last = None
     for module, name, value in public_names():
         if module is not last:
-            yield f"\n### `{module.__name__}`\n\n| Name | Is | Parameters or members |\n|---|---|---|"
+            yield f"\n### `{module.__name__}`\n"
+            yield "| Name | Is | Parameters or members |\n|---|---|---|"
         last = module
         yield f"| `{name}` | {summary(value)} | {', '.join(f'`{m}`' for m in members(value))} |"
 

@@ -1,5 +1,6 @@
 """Runs the manual. A block with a title is a file; `python` and `sh` blocks are run in order."""
 
+import json
 import os
 import re
 import shlex
@@ -10,6 +11,7 @@ from pathlib import Path
 import openai
 import pytest
 
+from manyturn.core.specs import parse_spec
 from support.fakes import add_up, start_cli
 from support.needs import ROOT
 from support.servers import chat_server
@@ -93,3 +95,18 @@ def test_the_training_guide_leads_from_a_csv_file_to_a_served_model(cli, tmp_pat
             assert subprocess.check_output(command, text=True).strip()
         finally:
             proxy.terminate()
+
+
+def test_every_spec_in_the_catalogue_of_methods_exists(cli):
+    parts = json.loads(cli("list", "--json").out)
+    sections = re.split(r"^## (.+)", (ROOT / "docs" / "methods.md").read_text("utf-8"), flags=re.M)
+    named = [
+        (title.lower(), parse_spec(spec))
+        for title, text in zip(sections[1:-2:2], sections[2:-2:2], strict=True)
+        for cell in re.findall(r"^\|.+?\| (`.+?) \|", text, re.MULTILINE)
+        for spec in re.findall("`(.+?)`", cell)
+    ]
+    assert len(named) > 50
+    for kind, spec in named:
+        options = {part["name"]: part["options"] for part in parts[kind]}
+        assert spec.options.keys() <= options[spec.name].keys()
