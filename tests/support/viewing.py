@@ -89,7 +89,7 @@ def write_run(path, episodes):
 def awkward_episodes():
     svg = f"data:image/png;base64,{b64encode(SVG).decode()}"
     addresses = ({"type": "image_url", "image_url": {"url": url}} for url in (REMOTE, svg))
-    parts = image_part(png(12, 7)), audio_part(silence(0.5)), *addresses
+    parts = image_part(png(12, 7)), audio_part(silence(0.5)) | {"transcript": "Hush."}, *addresses
     call = ToolCall("c1", "look_up", json.dumps({"order": 2**70, "note": "x" * 80}))
     return [
         episode(f"=1+1{MARKUP}", MARKUP, MARKUP, arm=MARKUP),

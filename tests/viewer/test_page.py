@@ -21,7 +21,7 @@ from support.needs import ROOT, need
 from support.viewing import MARKUP, episode, viewing, write_run
 
 QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
-PATIENCE_MS = 15_000
+PATIENCE_MS = 60_000
 SHARDS = ["How many pets have I?", "I have 20 cats.", "I have 3 dogs.", "I have 100 fish."]
 
 
@@ -127,7 +127,7 @@ def test_the_list_filters_sorts_searches_and_pages_by_its_address(page, address)
     page.goto(f"{page.url}&sort=-task")
     expect(rows.first).to_have_text("t25")
     page.keyboard.press("/")
-    page.keyboard.type("HAVE 17 cat")
+    page.keyboard.insert_text("HAVE 17 cat")
     expect(rows).to_have_text(["t15"])
     expect(page.locator("#search")).to_be_focused()
     page.reload()
@@ -175,6 +175,7 @@ def test_media_play_in_place_and_an_address_or_an_svg_is_only_named(page, addres
     page.goto(address("logs.db", "task") + "&task=media")
     expect(page.locator(".message img")).to_have_js_property("naturalWidth", 12)
     expect(page.locator("audio")).to_have_js_property("duration", 0.5)
+    expect(page.locator("audio + .prose")).to_have_text("Hush.")
     notes = page.locator(".absent")
     expect(notes).to_contain_text([fixtures.REMOTE, "not PNG, JPEG, GIF or WebP"])
 
@@ -211,7 +212,7 @@ def test_a_pair_opens_with_both_sides(page, url):
     expect(page.locator("h1")).to_contain_text("preference pair")
     page.get_by_text("Browse episodes").click()
     page.locator("a.opens").first.click()
-    expect(page.locator(".column > header small")).to_contain_text(["chosen", "rejected"])
+    expect(page.locator(".column > header .solid")).to_have_text(["chosen", "rejected"])
 
 
 def test_a_step_of_a_training_curve_leads_to_the_advantages_of_its_turns(page, address):

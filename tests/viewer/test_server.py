@@ -55,6 +55,7 @@ def test_a_search_finds_what_was_said_and_not_how_it_is_stored(path):
         "ŁÓDŹ": ["3.2.0"],
         "ask the shop": ["3.2.0"],
         '"order":': ["3.2.0"],
+        "hush": ["2.2.0"],
         "assistant": [],
         "base64": [],
         "%": [],

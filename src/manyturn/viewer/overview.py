@@ -10,8 +10,10 @@ from msgspec import Struct
 from manyturn.analysis.arms import ArmResult
 from manyturn.analysis.blaming.findings import BLAME, Blame, count_kinds
 from manyturn.analysis.contrasts import Contrast
+from manyturn.analysis.page import tables
 from manyturn.analysis.phrases import counted
 from manyturn.analysis.report import Findings, analyse
+from manyturn.analysis.turn_text import turn_sentences
 from manyturn.core.episodes import SUCCESS
 from manyturn.core.messages import Json
 from manyturn.runs import database
@@ -21,8 +23,8 @@ from manyturn.viewer.charts import turn_charts
 
 MAX_CHARTED_ARMS = 12
 _ARM_KEYS = (
-    *("id", "model", "score", "interval", "tasks", "episodes", "errors", "not_run"),
-    *("prompt_tokens", "completion_tokens", "cost_usd", "latency_s", "truncated_replies"),
+    *("id", "score", "interval", "episodes", "errors", "not_run"),
+    *("prompt_tokens", "completion_tokens", "cost_usd"),
 )
 
 
@@ -36,7 +38,8 @@ def read_overview(path: Path) -> dict[str, Json]:
 
 def overview_of(findings: Findings, path: Path) -> dict[str, Json]:
     page, arms = findings.page, findings.arms
-    further = page.tables[1 + bool(findings.contrasts) :]  # The page draws the first ones itself.
+    named = [(label, arm.turns) for label, arm in zip(findings.labels, arms, strict=True)]
+    figures = [arm.figures for arm in arms]
     return {
         "headline": page.headline if arms else _about_forks(path) or page.headline,
         "caveats": page.caveats,
@@ -48,9 +51,10 @@ def overview_of(findings: Findings, path: Path) -> dict[str, Json]:
         ],
         "contrasts": [_contrast(findings, each) for each in findings.contrasts],
         "charts": list(turn_charts(arms[:MAX_CHARTED_ARMS])),
+        "charted_arms": min(len(arms), MAX_CHARTED_ARMS),
         "kinds": list(_kinds(path)),
-        "remarks": [text for each in further if len(each.header) == 1 for (text,) in each.rows],
-        "tables": [each for each in further if len(each.header) > 1],
+        "remarks": turn_sentences(named),
+        "tables": list(tables(figures, findings.labels, ()))[1:] if arms else [],  # After the arms.
         "example": _example(findings),
     }
 

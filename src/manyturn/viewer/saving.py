@@ -20,6 +20,8 @@ from manyturn.viewer.sources import Source
 MAX_BYTES = 20_000_000
 _NOTE_BYTES = 2000
 _MAX_MISSES = 20
+_TOGETHER = 120
+"""A task with more episodes than this may be saved in part."""
 
 
 class SavedPage:
@@ -27,16 +29,15 @@ class SavedPage:
 
     def __init__(self, source: Source, max_bytes: int = MAX_BYTES) -> None:
         self._source, self._max_bytes, self._paths = source, max_bytes, source.runs()
-        self.findings: dict[str, Findings] = {
-            name: analyse(path) for name, path in self._paths.items()
-        }
+        reported = (item for item in self._paths.items() if source.has_overview(item[1]))
+        self.findings: dict[str, Findings] = {name: analyse(path) for name, path in reported}
         self._curves = read_curves(source.path) if source.is_training else None
         self._runs: dict[str, dict[str, Json]] = {}
         rows = {}
         for name, path in self._paths.items():
             listing = read_listing(path)
             rows[name], listing.rows = listing.rows, []
-            overview = overview_of(self.findings[name], path)
+            overview = overview_of(self.findings[name], path) if name in self.findings else None
             self._runs[name] = {"overview": overview, "listing": listing, "episodes": {}}
         self.left_out = ""
         """A sentence, unless it holds everything."""
@@ -61,7 +62,7 @@ class SavedPage:
     def _fill(self, name: str, rows: Sequence[Row], room: int) -> int:
         """Returns the bytes that it took."""
         run = self._runs[name]
-        example = run["overview"]["example"]
+        example = run["overview"] and run["overview"]["example"]
         used = 0
         for episodes, size in _fitting(self._paths[name], _by_task(rows, example), room):
             run["episodes"] |= episodes
@@ -74,8 +75,12 @@ def _by_task(rows: Sequence[Row], example: dict[str, Json] | None) -> list[list[
     tasks = defaultdict(list)
     for row in rows:
         tasks[row.task].append(row)
+    parts = []
+    for own in tasks.values():
+        own.sort(key=lambda row: row.repeat)
+        parts += [own[at : at + _TOGETHER] for at in range(0, len(own), _TOGETHER)]
     return sorted(
-        tasks.values(),
+        parts,
         key=lambda own: (
             not (example and own[0].task == example["task"]),
             not any(row.kind for row in own),

@@ -27,7 +27,9 @@ def search(path: Path, words: str) -> list[str]:
         saying = {
             key
             for key, body in sql.execute("SELECT digest, body FROM contents")
-            if as_stored in body.decode(errors="replace").lower() and _says(body, words)
+            if body.startswith(b'{"role"')  # The others are files and lists of tools.
+            and as_stored in body.decode(errors="replace").lower()
+            and _says(decode(body, Message), words)
         }
         if not saying:
             return []
@@ -48,9 +50,6 @@ def search(path: Path, words: str) -> list[str]:
         ]
 
 
-def _says(body: bytes, words: str) -> bool:
-    if not body.startswith(b'{"role"'):  # A list of tools.
-        return False
-    message = decode(body, Message)
+def _says(message: Message, words: str) -> bool:
     calls = (text for call in message.tool_calls for text in (call.name, call.arguments))
     return any(words in text.lower() for text in (message.text, message.reasoning or "", *calls))

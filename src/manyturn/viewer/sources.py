@@ -13,7 +13,8 @@ from manyturn.core.text import printable
 from manyturn.runs import database
 from manyturn.runs.training_folder import ALONG_THE_WAY, METRICS, RECORD, RESULT, ROLLOUTS
 
-_QUIET_S = 20
+_QUIET_S = 600
+"""A writer that was killed leaves its lock behind."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,19 +32,24 @@ class Source:
         paths = (self.path / name for name in (RESULT, ROLLOUTS, ALONG_THE_WAY))
         return {f"{self.name}/{path.name}": path for path in paths if database.is_run(path)}
 
+    def has_overview(self, run: Path) -> bool:
+        """A job's other runs have an arm for each step, which the curves show better."""
+        return not self.is_training or run.name == RESULT
+
     def files(self) -> list[Path]:
         records = [self.path / RECORD, self.path / METRICS] if self.is_training else []
         return [*records, *self.runs().values()]
 
     def state(self) -> dict[str, Json]:
         """What the page asks for again and again."""
-        marks = _marks(self.files())
+        marks = _marks(files := self.files())
+        locked = any(Path(f"{path.resolve()}-lock").exists() for path in files)
         return {
             "name": self.name,
             "training": self.is_training,
             "runs": list(self.runs()),
             "stamp": digest(marks),
-            "live": any(time.time() - changed / 1e9 < _QUIET_S for changed, _ in marks),
+            "live": locked and any(time.time() - changed / 1e9 < _QUIET_S for changed, _ in marks),
         }
 
 
@@ -59,7 +65,7 @@ def open_sources(paths: Sequence[Path]) -> list[Source]:
                 f"{path} is a folder that `manyturn train` did not write: it has no {RECORD}. "
                 "Name a run in it, or a training folder."
             )
-        name = own = printable(path.resolve().name)
+        name = own = printable(path.resolve().name if path.name in ("", "..") else path.name)
         while name in sources:
             name = f"{own} ({len(sources) + 1})" if name == own else f"{name}+"
         sources[name] = Source(name, path, path.is_dir())

@@ -9,6 +9,7 @@ export const UNITS = {
   number: { tick: number, exact: number },
 };
 
+const MIN_WIDTH = 100;
 const MARGIN = { top: 10, right: 14, bottom: 24, left: 44 };
 
 // Round values that cover `low` to `high`.
@@ -21,7 +22,10 @@ export function ticks(low, high, wanted, smallest = 0) {
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((each) => each * power >= rough * 0.999);
   const [first, last] = [Math.floor(low / step + 1e-9), Math.ceil(high / step - 1e-9)];
-  return Array.from({ length: last - first + 1 }, (_, at) => +((first + at) * step).toPrecision(12));
+  return Array.from(
+    { length: last - first + 1 },
+    (_, at) => +((first + at) * step).toPrecision(12),
+  );
 }
 
 export function extent(values) {
@@ -39,7 +43,7 @@ export function canvas(label, least, draw) {
   const observer = new ResizeObserver(([{ contentRect }]) => {
     const { width, height } = contentRect;
     if (!box.isConnected) return observer.disconnect();
-    if (!width) return;
+    if (width < MIN_WIDTH) return;
     const { top, right, bottom, left } = MARGIN;
     const area = { left, top, right: width - right, bottom: height - bottom };
     const tip = h("div.tip", { role: "status" });
@@ -61,12 +65,19 @@ export function yAxis(area, marks, format) {
   const free = scale([marks[0], marks.at(-1)], [area.bottom, area.top]);
   const y = (value) => Math.max(area.top, Math.min(area.bottom, free(value)));
   const lines = marks.map((value, at) => [
-    svg(`line.${at ? "grid" : "base"}`, { x1: area.left, x2: area.right, y1: y(value), y2: y(value) }),
+    svg(`line.${at ? "grid" : "base"}`, {
+      x1: area.left,
+      x2: area.right,
+      y1: y(value),
+      y2: y(value),
+    }),
     svg("text.tick.y", { x: area.left - 8, y: y(value) }, format(value)),
   ]);
   return [y, lines];
 }
 
 export function xAxis(area, marks, x, format) {
-  return marks.map((value) => svg("text.tick", { x: x(value), y: area.bottom + 17 }, format(value)));
+  return marks.map((value) =>
+    svg("text.tick", { x: x(value), y: area.bottom + 17 }, format(value)),
+  );
 }

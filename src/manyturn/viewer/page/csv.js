@@ -2,7 +2,18 @@
 
 import { h } from "./dom.js";
 
-const COLUMNS = ["task", "arm", "repeat", "branch", "outcome", "score", "turns", "tokens", "ending", "kind"];
+const COLUMNS = [
+  "task",
+  "arm",
+  "repeat",
+  "branch",
+  "outcome",
+  "score",
+  "turns",
+  "tokens",
+  "ending",
+  "kind",
+];
 
 function cell(value) {
   if (typeof value !== "string") return value ?? "";
@@ -11,7 +22,8 @@ function cell(value) {
 }
 
 export function saveCsv(rows, arms) {
-  const values = (row) => COLUMNS.map((name) => cell(name === "arm" ? arms[row.arm].label : row[name]));
+  const values = (row) =>
+    COLUMNS.map((name) => cell(name === "arm" ? arms[row.arm].label : row[name]));
   const lines = [COLUMNS, ...rows.map(values)].map((cells) => `${cells.join(",")}\r\n`);
   const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
   h("a", { href, download: "episodes.csv" }).click();

@@ -18,7 +18,10 @@ async function load(place) {
   const pages = Math.max(1, Math.ceil(found.rows.length / PAGE));
   const page = Math.min(pages, Math.max(1, parseInt(place.page) || 1));
   const shown = found.rows.slice((page - 1) * PAGE, page * PAGE);
-  const glimpses = await previews(place.run, shown.map((row) => row.key));
+  const glimpses = await previews(
+    place.run,
+    shown.map((row) => row.key),
+  );
   return { ...found, page, pages, shown: shown.map((row, at) => ({ ...row, ...glimpses[at] })) };
 }
 
@@ -48,7 +51,10 @@ function table({ shown, all }, place) {
     sortable("task", "task", "Task"),
     sortable("arm", "arm", "Arm"),
     h("th.reply", "Last reply"),
-    trained && [h("th.figure.amount", "Reward"), h("th.figure.amount", "Advantage")],
+    trained && [
+      h("th.figure.amount", { title: "The environment's own" }, "Reward"),
+      h("th.figure.amount", "Advantage"),
+    ],
     sortable("figure.amount", "turns", "Replies"),
     sortable("figure.amount", "tokens", "Tokens"),
   ];
@@ -57,12 +63,19 @@ function table({ shown, all }, place) {
     return h(
       row.task === shown[at - 1]?.task ? "tr.again" : "tr",
       h("td.outcome", scoreBadge(row)),
-      h("td.task", h("a.opens", { id: `row-${row.key}`, href }, row.task), h("small", { dir: "auto" }, row.asked)),
+      h(
+        "td.task",
+        h("a.opens", { id: `row-${row.key}`, href }, row.task),
+        h("small", { dir: "auto" }, row.asked),
+      ),
       h("td.arm", swatch(color(row.arm), all.arms[row.arm].label), h("small", variant(row))),
       h("td.reply", h("span", { dir: "auto" }, row.reply), remarks(row, all.kinds)),
       trained && [
         h("td.figure.amount", number(row.reward)),
-        h(`td.figure.amount.${tone(row.advantage)}`, row.advantage === null ? MISSING : signed(row.advantage)),
+        h(
+          `td.figure.amount.${tone(row.advantage)}`,
+          row.advantage === null ? MISSING : signed(row.advantage),
+        ),
       ],
       h("td.figure.amount", count(row.turns)),
       h("td.figure.amount", count(row.tokens)),
@@ -82,7 +95,11 @@ function remarks({ kind, blamed, ending }, kinds) {
 function pager({ rows, page, pages }, place) {
   const turn = (to, side, name) => {
     const href = to >= 1 && to <= pages && link({ ...place, page: to });
-    return h("a.button.square", { id: `page-${side}`, href, "aria-label": name, title: name }, icon(side));
+    return h(
+      "a.button.square",
+      { id: `page-${side}`, href, "aria-label": name, title: name },
+      icon(side),
+    );
   };
   const range = `${count((page - 1) * PAGE + 1)}–${count(Math.min(rows.length, page * PAGE))}`;
   return h(

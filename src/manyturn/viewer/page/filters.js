@@ -14,8 +14,14 @@ export function filterBar({ all, matching, rows }, place) {
   const menu = (name, anything, options) =>
     h(
       "select",
-      { id: name, "aria-label": anything, onchange: (event) => go(change({ [name]: event.target.value })) },
-      [["", anything], ...options].map(([value, text]) => h("option", { value, selected: value === place[name] }, text)),
+      {
+        id: name,
+        "aria-label": anything,
+        onchange: (event) => go(change({ [name]: event.target.value })),
+      },
+      [["", anything], ...options].map(([value, text]) =>
+        h("option", { value, selected: value === place[name] }, text),
+      ),
     );
   const kinds = new Set(all.rows.map((row) => row.kind));
   const found = Object.entries(all.kinds).filter(([kind]) => kinds.has(kind));
@@ -24,10 +30,25 @@ export function filterBar({ all, matching, rows }, place) {
     "div.toolbar",
     searchBox(place.q, (q) => go(change({ q }), { replace: true })),
     outcomes(matching, place.outcome, change),
-    steps.length > 0 && menu("step", "All steps", steps.map((step) => [step, `Step ${step}`])),
-    all.arms.length > Math.max(1, steps.length) && menu("arm", "All arms", all.arms.map(({ id, label }) => [id, label])),
+    steps.length > 0 &&
+      menu(
+        "step",
+        "All steps",
+        steps.map((step) => [step, `Step ${step}`]),
+      ),
+    all.arms.length > Math.max(1, steps.length) &&
+      menu(
+        "arm",
+        "All arms",
+        all.arms.map(({ id, label }) => [id, label]),
+      ),
     found.length > 0 && menu("kind", "All kinds of failure", found),
-    h("button.button.last", { id: "csv", onclick: () => saveCsv(rows, all.arms) }, icon("download"), "CSV"),
+    h(
+      "button.button.last",
+      { id: "csv", onclick: () => saveCsv(rows, all.arms) },
+      icon("download"),
+      "CSV",
+    ),
   );
 }
 
@@ -39,8 +60,20 @@ function searchBox(value, onSearch) {
     if (!event.isComposing) timer = setTimeout(send, TYPING_MS);
   };
   const name = "Search messages and task ids";
-  const field = { id: "search", type: "search", value, placeholder: name, "aria-label": name, maxlength: 200 };
-  const input = h("input", { ...field, autocomplete: "off", oninput: typed, oncompositionend: typed });
+  const field = {
+    id: "search",
+    type: "search",
+    value,
+    placeholder: name,
+    "aria-label": name,
+    maxlength: 200,
+  };
+  const input = h("input", {
+    ...field,
+    autocomplete: "off",
+    oninput: typed,
+    oncompositionend: typed,
+  });
   return h("label.search", icon("search"), input, h("kbd", "/"));
 }
 
@@ -54,7 +87,11 @@ function outcomes(rows, current = "", change) {
     [["", "All"], ...present].map(([outcome, text]) =>
       h(
         "a",
-        { id: `outcome-${outcome}`, href: link(change({ outcome })), "aria-current": outcome === current && "true" },
+        {
+          id: `outcome-${outcome}`,
+          href: link(change({ outcome })),
+          "aria-current": outcome === current && "true",
+        },
         text,
         h("small", count(counts[outcome] ?? 0)),
       ),

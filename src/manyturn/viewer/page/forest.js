@@ -11,14 +11,30 @@ export function armsCard(arms, run) {
   const rows = arms.map((arm, index) =>
     h(
       "tr",
-      h("th", h("a", { href: link({ view: "episodes", run, arm: arm.id }) }, swatch(color(index), arm.label))),
+      h(
+        "th",
+        h(
+          "a",
+          { href: link({ view: "episodes", run, arm: arm.id }) },
+          swatch(color(index), arm.label),
+        ),
+      ),
       h("td.figure", h("b", points(arm.score)), h("small", span(arm.interval))),
       h("td.wide", range(marks, arm.score, arm.interval, color(index))),
       h("td.figure.minor", arm.episodes ? `${count(arm.passed)} of ${count(arm.episodes)}` : "–"),
     ),
   );
-  const head = [h("th", "Arm"), h("th.figure", "Score"), ruler(marks), h("th.figure.minor", "Passed")];
-  return card("Arms", "Points from 0 to 100, with 95% intervals clustered by task", table(head, rows));
+  const head = [
+    h("th", "Arm"),
+    h("th.figure", "Score"),
+    ruler(marks),
+    h("th.figure.minor", "Passed"),
+  ];
+  return card(
+    "Arms",
+    "Points from 0 to 100, with 95% intervals clustered by task",
+    table(head, rows),
+  );
 }
 
 export function contrastsCard(contrasts, arms) {
@@ -29,7 +45,10 @@ export function contrastsCard(contrasts, arms) {
   const plus = (value) => signed(value, points);
   const rows = contrasts.map((each) => {
     const shade = each.settled ? tone(each.delta) : "";
-    const names = [swatch(color(each.a), arms[each.a].label), icon("arrow"), swatch(color(each.b), arms[each.b].label)];
+    const names = [
+      swatch(color(each.a), arms[each.a].label),
+      h("span", icon("arrow"), swatch(color(each.b), arms[each.b].label)),
+    ];
     return h(
       "tr",
       h("th", h("span.from-to", names), h("small", verdict(each))),
@@ -38,8 +57,17 @@ export function contrastsCard(contrasts, arms) {
       h("td.figure.minor", movers(each)),
     );
   });
-  const head = [h("th", "Contrast"), h("th.figure", "Change"), ruler(marks), h("th.figure.minor", "Tasks")];
-  return card("Paired gap", "The same tasks and seeds in both arms. Grey may be chance.", table(head, rows));
+  const head = [
+    h("th", "Contrast"),
+    h("th.figure", "Change"),
+    ruler(marks),
+    h("th.figure.minor", "Tasks"),
+  ];
+  return card(
+    "Paired gap",
+    "The same tasks and seeds in both arms. Grey may be chance.",
+    table(head, rows),
+  );
 }
 
 function table(head, rows) {
@@ -55,7 +83,12 @@ function verdict({ p, tasks_needed }) {
 function movers({ tasks, worse, better }) {
   const share = (name, amount) => h(`i.${name}`, { "--share": amount / tasks });
   return [
-    h("span.split", share("bad", worse), share("same", tasks - worse - better), share("good", better)),
+    h(
+      "span.split",
+      share("bad", worse),
+      share("same", tasks - worse - better),
+      share("good", better),
+    ),
     h("small", `${count(worse)} worse · ${count(better)} better`),
   ];
 }
@@ -65,7 +98,9 @@ function position(marks, value) {
 }
 
 function ruler(marks) {
-  const labels = marks.map((value) => h("span", { "--at": position(marks, value) }, number(100 * value)));
+  const labels = marks.map((value) =>
+    h("span", { "--at": position(marks, value) }, number(100 * value)),
+  );
   return h("th.wide", { "aria-label": "Interval" }, h("div.ruler", labels));
 }
 

@@ -17,7 +17,9 @@ function minus(text) {
 export const count = known((value) => whole.format(value));
 export const points = known((value) => minus((100 * value).toFixed(1)));
 export const percent = known((value) => `${Math.round(100 * value)}%`);
-export const dollars = known((value) => `$${value >= 1 ? value.toFixed(2) : +value.toPrecision(2)}`);
+export const dollars = known(
+  (value) => `$${value >= 1 ? value.toFixed(2) : +value.toPrecision(2)}`,
+);
 export const seconds = known((value) => `${value.toFixed(value < 10 ? 2 : 0)} s`);
 
 export const number = known((value) => {
@@ -52,8 +54,8 @@ export function indented(text) {
   let depth = 0;
   const line = () => `\n${"  ".repeat(Math.min(depth, 20))}`;
   return text.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[[\]{},:]|\s+/g, (token) => {
-    if (token === "{" || token === "[") return (depth += 1), token + line();
-    if (token === "}" || token === "]") return (depth -= 1), line() + token;
+    if (token === "{" || token === "[") return ((depth += 1), token + line());
+    if (token === "}" || token === "]") return ((depth -= 1), line() + token);
     return { ",": `,${line()}`, ":": ": " }[token] ?? token.trim();
   });
 }

@@ -7,7 +7,10 @@ import { go, link } from "./route.js";
 import { switchTheme } from "./theme.js";
 
 const FOLDER_TABS = {
-  "held-out.db": [["overview", "Before and after"], ["episodes", "Held-out episodes"]],
+  "held-out.db": [
+    ["overview", "Before and after"],
+    ["episodes", "Held-out episodes"],
+  ],
   "rollouts.db": [["episodes", "Rollouts"]],
   "held-out-steps.db": [["episodes", "Checks along the way"]],
 };
@@ -20,17 +23,23 @@ export function tabsOf({ name, training, runs }) {
       { view: "episodes", run: name, text: "Episodes" },
     ];
   }
-  const inner = runs.flatMap((run) => FOLDER_TABS[run.split("/").at(-1)].map(([view, text]) => ({ view, run, text })));
+  const inner = runs.flatMap((run) =>
+    FOLDER_TABS[run.split("/").at(-1)].map(([view, text]) => ({ view, run, text })),
+  );
   return [{ view: "training", run: name, text: "Training" }, ...inner];
 }
 
+export function isAt(tab, { view, run }) {
+  return tab.run === run && tab.view === (view === "task" ? "episodes" : view);
+}
+
 export function drawFrame(sources, source, place) {
-  const view = place.view === "task" ? "episodes" : place.view;
   const tabs = tabsOf(source).map(({ text, ...to }, at) => {
-    const current = to.view === view && to.run === place.run;
+    const current = isAt(to, place);
     return h("a", { id: `tab-${at + 1}`, href: link(to), "aria-current": current && "page" }, text);
   });
-  const tool = (id, name, onclick) => h("button.button.square.quiet", { id, onclick, "aria-label": name, title: name }, icon(id));
+  const tool = (id, name, onclick) =>
+    h("button.button.square.quiet", { id, onclick, "aria-label": name, title: name }, icon(id));
   put(
     document.getElementById("top"),
     h("span.brand", icon("logo"), h("b", "manyturn")),

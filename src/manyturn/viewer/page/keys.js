@@ -37,15 +37,17 @@ function step(by, button) {
 }
 
 export function onKey(event) {
-  if (event.metaKey || (event.ctrlKey && !event.altKey) || event.isComposing || find("dialog")) return;
+  if (event.metaKey || (event.ctrlKey && !event.altKey) || event.isComposing || find("dialog"))
+    return;
   if (event.target.matches("input[type=search], select")) {
-    const leaves = event.key === "Escape" || (event.key === "Enter" && event.target.id === "search");
-    if (leaves) event.preventDefault(), find("#view").focus({ preventScroll: true });
+    const leaves =
+      event.key === "Escape" || (event.key === "Enter" && event.target.id === "search");
+    if (leaves) (event.preventDefault(), find("#view").focus({ preventScroll: true }));
     return;
   }
   const tab = /^[1-9]$/.test(event.key) && !event.altKey && press(`#tab-${event.key}`);
   const action = tab || ACTIONS[event.key];
-  if (action) event.preventDefault(), action();
+  if (action) (event.preventDefault(), action());
 }
 
 export function showKeys() {
@@ -53,8 +55,24 @@ export function showKeys() {
   const dialog = h(
     "dialog",
     { "aria-label": "Keyboard shortcuts", onclose: () => dialog.remove() },
-    h("header", h("h2", "Keyboard"), h("button.button.square.quiet", { onclick: close, "aria-label": "Close" }, icon("close"))),
-    h("dl", HELP.map(([keys, text]) => h("div", h("dd", text), h("dt", keys.map((key) => h("kbd", key)))))),
+    h(
+      "header",
+      h("h2", "Keyboard"),
+      h("button.button.square.quiet", { onclick: close, "aria-label": "Close" }, icon("close")),
+    ),
+    h(
+      "dl",
+      HELP.map(([keys, text]) =>
+        h(
+          "div",
+          h("dd", text),
+          h(
+            "dt",
+            keys.map((key) => h("kbd", key)),
+          ),
+        ),
+      ),
+    ),
   );
   document.body.append(dialog);
   dialog.showModal();

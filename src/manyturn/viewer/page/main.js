@@ -3,7 +3,7 @@
 import { forget, saved, sources } from "./data.js";
 import { h, put } from "./dom.js";
 import { episodesView } from "./episodes.js";
-import { drawFrame, notify, tabsOf } from "./frame.js";
+import { drawFrame, isAt, notify, tabsOf } from "./frame.js";
 import { onKey } from "./keys.js";
 import { overviewView } from "./overview.js";
 import { isBusy, keepingPlace } from "./redraw.js";
@@ -13,7 +13,12 @@ import { restoreTheme } from "./theme.js";
 import { trainingView } from "./training.js";
 import { empty } from "./widgets.js";
 
-const VIEWS = { overview: overviewView, episodes: episodesView, task: taskView, training: trainingView };
+const VIEWS = {
+  overview: overviewView,
+  episodes: episodesView,
+  task: taskView,
+  training: trainingView,
+};
 const POLL_MS = 1500;
 const main = document.getElementById("view");
 
@@ -28,8 +33,8 @@ function locate() {
   const source = known.find(owns) ?? known[0];
   const home = tabsOf(source)[0];
   const place = { ...asked, view: asked.view || home.view, run: asked.run ?? home.run };
-  const fits = place.view === "training" ? source.training && place.run === source.name : source.runs.includes(place.run);
-  return { source, place, view: fits && Object.hasOwn(VIEWS, place.view) && VIEWS[place.view] };
+  const view = tabsOf(source).some((tab) => isAt(tab, place)) && VIEWS[place.view];
+  return { source, place, view };
 }
 
 async function show({ following = false } = {}) {
@@ -40,7 +45,8 @@ async function show({ following = false } = {}) {
   if (!following) main.setAttribute("aria-busy", "true");
   let content, same;
   try {
-    if (!view) throw new Error("This address names a run or a view that is not here. Choose one above.");
+    if (!view)
+      throw new Error("This address names a run or a view that is not here. Choose one above.");
     const data = await view.load(place);
     same = data?.same && location.hash + data.same;
     if (turn !== latest) return;
@@ -59,9 +65,10 @@ function arrive(place, same) {
   const spot = [place.view, place.run, place.page, place.episode].join();
   if (spot !== last.spot) {
     scrollTo(0, 0);
-    if (place.view === "episodes") document.getElementById(`row-${last.episode}`)?.focus();
+    if (place.view === "episodes" && place.run === last.run)
+      document.getElementById(`row-${last.episode}`)?.focus();
   }
-  last = { spot, same, episode: place.episode };
+  last = { spot, same, run: place.run, episode: place.episode };
 }
 
 async function follow() {
@@ -75,7 +82,8 @@ async function follow() {
       const others = now.some((each, at) => each.stamp !== known[at]?.stamp);
       known = now;
       if (others) forget();
-      if (stamp === locate().source.stamp) keepingPlace(() => drawFrame(known, locate().source, locate().place));
+      if (stamp === locate().source.stamp)
+        keepingPlace(() => drawFrame(known, locate().source, locate().place));
       else await show({ following });
     }
   } catch (error) {

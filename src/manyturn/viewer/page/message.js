@@ -14,15 +14,20 @@ const MAX_MARKS = 200;
 // `id` is unique in the page. `tags` go beside the speaker's name, and `below` under the words.
 export function messageBlock(message, id, { name, tags, below, style = "" } = {}) {
   const role = ROLES.includes(message.role) ? message.role : "system";
-  const draw = () => message.parts.filter((part) => part.text !== "").map((part) => partOf(part, role));
+  const draw = () =>
+    message.parts.filter((part) => part.text !== "").map((part) => partOf(part, role));
   const words = message.parts.map((part) => part.text ?? "").join(" ");
   if (role === "system" && words.length > LONG_SYSTEM_CHARS && !style && !isSought(words)) {
-    const summary = [h("span.who", message.role), h("span.gist", words.slice(0, LONG_SYSTEM_CHARS))];
+    const summary = [
+      h("span.who", message.role),
+      h("span.gist", words.slice(0, LONG_SYSTEM_CHARS)),
+    ];
     return h("article.message.system", { id }, fold(`${id}-all`, summary, draw));
   }
   const parts = draw();
   const calls = (message.calls ?? []).map(callOf);
-  const thought = message.reasoning && fold(`${id}-reasoning`, "Reasoning", () => prose(message.reasoning));
+  const thought =
+    message.reasoning && fold(`${id}-reasoning`, "Reasoning", () => prose(message.reasoning));
   return h(
     `article.message.${role}.${style}`,
     { id },
@@ -64,7 +69,11 @@ export function prose(text) {
 function shortened(element, text, size, draw) {
   const start = text.slice(0, size.chars).split("\n", size.lines).join("\n");
   if (text.length < start.length + 80 || isSought(text)) return put(element, draw(text));
-  const more = h("button.more", { onclick: () => put(element, draw(text)) }, `Show all ${count(text.length)} characters`);
+  const more = h(
+    "button.more",
+    { onclick: () => put(element, draw(text)) },
+    `Show all ${count(text.length)} characters`,
+  );
   return put(element, draw(`${start}… `), more);
 }
 
@@ -77,6 +86,8 @@ function marked(text) {
   const { q } = route();
   if (!q) return text;
   const pieces = text.split(new RegExp(`(${q.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i"));
-  const early = pieces.slice(0, 2 * MAX_MARKS).map((piece, at) => (at % 2 ? h("mark", piece) : piece));
+  const early = pieces
+    .slice(0, 2 * MAX_MARKS)
+    .map((piece, at) => (at % 2 ? h("mark", piece) : piece));
   return [early, pieces.slice(2 * MAX_MARKS).join("")];
 }

@@ -7,9 +7,11 @@ import { MISSING, count, dollars, number, percent, sum } from "./format.js";
 import { legend, plot } from "./plot.js";
 import { link } from "./route.js";
 import { costCard } from "./scatter.js";
-import { card, color, headline, stat, tiles } from "./widgets.js";
+import { card, color, fold, headline, stat, tiles } from "./widgets.js";
 
 export const overviewView = { load: ({ run }) => overview(run), draw };
+
+const SHOWN_NOTES = 2;
 
 function draw(found, { run }) {
   const { arms, example } = found;
@@ -21,25 +23,51 @@ function draw(found, { run }) {
   ];
   return h(
     "div.page",
-    h("section.hero", h("div", headline(found.headline), h("div.actions", actions)), arms.length > 0 && totals(found)),
-    found.caveats.length > 0 && h("ul.notes", found.caveats.map((text) => h("li", icon("note"), h("span", text)))),
-    scored && h("div.duo", h("div.stack", armsCard(arms, run), contrastsCard(found.contrasts, arms)), costCard(arms)),
+    h(
+      "section.hero",
+      h("div", headline(found.headline), h("div.actions", actions)),
+      arms.length > 0 && totals(found),
+    ),
+    found.caveats.length > 0 && notes(found.caveats),
+    scored &&
+      h(
+        "div.duo",
+        h("div.stack", armsCard(arms, run), contrastsCard(found.contrasts, arms)),
+        costCard(arms),
+      ),
     kindsCard(found, run),
     found.charts.length > 0 && [
       h("h2.section", "Along the conversation"),
+      found.charted_arms < arms.length &&
+        h("p.remark", `These are the first ${found.charted_arms} arms.`),
       found.remarks.map((text) => h("p.remark", text)),
       tiles(found.charts.map((chart) => chartCard(chart, arms))),
     ],
     found.tables.length > 0 &&
-      card("Further figures", "As the report prints them", h("div.tables", found.tables.map(plainTable))),
+      card(
+        "Further figures",
+        "As the report prints them",
+        h("div.tables", found.tables.map(plainTable)),
+      ),
   );
 }
 
+function notes(caveats) {
+  const note = (text) => h("p", icon("note"), h("span", text));
+  const room = caveats.length > SHOWN_NOTES + 1 ? SHOWN_NOTES : caveats.length;
+  const rest = caveats.slice(room);
+  const more = rest.length > 0 && fold("notes", `${rest.length} more notes`, () => rest.map(note));
+  return h("aside.notes", caveats.slice(0, room).map(note), more);
+}
+
 function totals({ arms, tasks }) {
-  const total = (name) => (arms.some((arm) => arm[name] === null) ? null : sum(arms.map((arm) => arm[name])));
+  const total = (name) =>
+    arms.some((arm) => arm.ran && arm[name] === null) ? null : sum(arms.map((arm) => arm[name]));
   const [ran, waiting, errors, cost] = ["ran", "not_run", "errors", "cost_usd"].map(total);
   const [read, written] = [total("prompt_tokens"), total("completion_tokens")];
-  const progress = waiting > 0 && h("progress", { value: ran, max: ran + waiting, "aria-label": "Episodes played" });
+  const progress =
+    waiting > 0 &&
+    h("progress", { value: ran, max: ran + waiting, "aria-label": "Episodes played" });
   return h(
     "dl.stats",
     stat("Tasks", count(tasks)),
@@ -51,10 +79,13 @@ function totals({ arms, tasks }) {
 
 function kindsCard({ kinds, arms }, run) {
   const title = "Kinds of failure";
+  const failures = sum(arms.map((arm) => arm.episodes - arm.passed));
   if (!kinds.length) {
-    const failures = arms.some((arm) => arm.passed < arm.episodes);
-    const hint = ["To find the turn where each failure began, and its kind: ", h("code", `manyturn blame ${run}`)];
-    return failures && !run.includes("/") && h("p.hint", hint);
+    const hint = [
+      "To find the turn where each failure began, and its kind: ",
+      h("code", `manyturn blame ${run}`),
+    ];
+    return failures > 0 && !run.includes("/") && h("p.hint", hint);
   }
   const rows = kinds.map((each) => {
     const parts = arms.map(({ id, label }, index) => {
@@ -70,17 +101,50 @@ function kindsCard({ kinds, arms }, run) {
       h("td.remedy", each.remedy),
     );
   });
-  const head = h("tr", h("th", "Kind"), h("th.figure", "Episodes"), h("th.wide", "By arm"), h("th.remedy", "Try"));
+  const head = h(
+    "tr",
+    h("th", "Kind"),
+    h("th.figure", "Episodes"),
+    h("th.wide", "By arm"),
+    h("th.remedy", "Try"),
+  );
   const table = h("table.forest.kinds", h("thead", head), h("tbody", rows));
-  return card(title, "Found by replaying each failed conversation", h("div.scrolls", table));
+  return card(
+    title,
+    `Found by replaying ${count(sum(kinds.map((each) => each.episodes)))} of the ${count(failures)} failures`,
+    h("div.scrolls", table),
+  );
 }
 
 function chartCard(chart, arms) {
-  const series = chart.series.map(({ arm, points }) => ({ points, name: arms[arm].label, paint: color(arm) }));
-  return card(chart.title, chart.note, plot({ ...chart, series, fromZero: true }), legend(series, chart.axis));
+  const series = chart.series.map(({ arm, points }) => ({
+    points,
+    name: arms[arm].label,
+    paint: color(arm),
+  }));
+  return card(
+    chart.title,
+    chart.note,
+    plot({ ...chart, series, fromZero: true }),
+    legend(series, chart.axis),
+  );
 }
 
 function plainTable({ header, rows }) {
-  const line = (cells, tag) => h("tr", cells.map((cell, at) => h(at ? `${tag}.figure` : "th", cell)));
-  return h("div.scrolls", h("table.plain", h("thead", line(header, "th")), h("tbody", rows.map((row) => line(row, "td")))));
+  const line = (cells, tag) =>
+    h(
+      "tr",
+      cells.map((cell, at) => h(at ? `${tag}.figure` : "th", cell)),
+    );
+  return h(
+    "div.scrolls",
+    h(
+      "table.plain",
+      h("thead", line(header, "th")),
+      h(
+        "tbody",
+        rows.map((row) => line(row, "td")),
+      ),
+    ),
+  );
 }

@@ -9,23 +9,32 @@ const MAX_DOTS = 30;
 const MAX_BAR_PX = 34;
 
 export function legend(series, axis) {
-  return h("div.legend", series.map(({ paint, name }) => swatch(paint, name)), axis && h("span.axis", axis));
+  return h(
+    "div.legend",
+    series.map(({ paint, name }) => swatch(paint, name)),
+    axis && h("span.axis", axis),
+  );
 }
 
-// Each series has a `name`, a `paint` and `points`, and may have `smooth` points to draw over them.
+// Each series has a `name`, a `paint` and `points`, and may have `smooth` points to draw over
+// them, or `whiskers` in place of a band.
 export function plot(chart) {
   const { title, series, axis, bars, names = {}, height = 180 } = chart;
   const unit = UNITS[chart.unit ?? "number"];
   const all = series.flatMap((each) => each.points);
   const places = [...new Set(all.map(([x]) => x))].sort((a, b) => a - b);
-  if (bars && names[0] && places[0] === 0) places.push(places.shift()); // "Never" reads best last.
+  if (names[places[0]] === "never") places.push(places.shift());
   const marks = unit.ends ? [0, 0.25, 0.5, 0.75, 1] : ticks(...reach(all, chart.fromZero), 4);
   const nameOf = (x) => names[x] ?? count(x);
 
   let moveTo;
   let current = -1;
   const box = canvas(title, height, (area, tip) => {
-    const [y, grid] = yAxis(area, height < 140 ? marks.filter((_, at) => at % 2 === 0) : marks, unit.tick);
+    const [y, grid] = yAxis(
+      area,
+      height < 140 ? marks.filter((_, at) => at % 2 === 0) : marks,
+      unit.tick,
+    );
     const { x, shown, slot } = bars ? barScale(area, places) : lineScale(area, places);
     const cursor = svg("line.cursor", { y1: area.top, y2: area.bottom, x1: -9, x2: -9 });
     moveTo = (index) => {
@@ -33,10 +42,16 @@ export function plot(chart) {
       for (const end of ["x1", "x2"]) cursor.setAttribute(end, index < 0 ? -99 : x(place));
       if (index < 0) return tip(0);
       const heading = names[place] ?? `${axis} ${count(place)}`;
-      tip(x(place), h("b", heading), series.map((each) => reading(each, place, unit)));
+      tip(
+        x(place),
+        h("b", heading),
+        series.map((each) => reading(each, place, unit)),
+      );
     };
     box.onpointermove = ({ clientX }) => {
-      const distances = places.map((at) => Math.abs(x(at) - clientX + box.getBoundingClientRect().x));
+      const distances = places.map((at) =>
+        Math.abs(x(at) - clientX + box.getBoundingClientRect().x),
+      );
       moveTo(distances.indexOf(extent(distances)[0]));
     };
     const shapes = series.map((each, index) =>
@@ -67,7 +82,10 @@ function reach(all, fromZero) {
   const [low, high] = extent([...all.map((point) => point[1]), fromZero ? 0 : null]);
   const [lowest, highest] = extent(all.flatMap((point) => point.slice(1, 4)));
   const spare = (high - low) / 3;
-  return [low ? Math.max(Math.min(low, lowest), low - spare) : 0, Math.min(Math.max(high, highest), high + spare)];
+  return [
+    low ? Math.max(Math.min(low, lowest), low - spare) : 0,
+    Math.min(Math.max(high, highest), high + spare),
+  ];
 }
 
 function lineScale(area, places) {
@@ -88,13 +106,13 @@ function barScale(area, places) {
   };
 }
 
-function lineOf({ points, smooth }, x, y) {
+function lineOf({ points, smooth, whiskers }, x, y) {
   const path = (list, at = 1) => list.map((point) => `${x(point[0])},${y(point[at])}`).join(" ");
   const sure = points.filter((point) => Number.isFinite(point[2]));
   const band = `${path(sure, 2)} ${path([...sure].reverse(), 3)}`;
   const dotted = !smooth && points.length <= MAX_DOTS;
   return [
-    sure.length < 2
+    whiskers || sure.length < 2
       ? sure.map((point) => whisker(x(point[0]), y, point))
       : svg("polygon.band", { points: band }),
     svg(`polyline.${smooth ? "raw" : "line"}`, { points: path(points) }),
@@ -120,6 +138,14 @@ function whisker(at, y, [, , low, high]) {
 function reading({ name, paint, points }, place, unit) {
   const [, value, low, high, episodes] = points.find(([at]) => at === place) ?? [];
   if (value === undefined) return null;
-  const notes = [Number.isFinite(low) && span([low, high], unit.exact), episodes && `n = ${count(episodes)}`];
-  return h("div", swatch(paint, name), h("b", unit.exact(value)), h("small", notes.filter(Boolean).join(" · ")));
+  const notes = [
+    Number.isFinite(low) && span([low, high], unit.exact),
+    episodes && `n = ${count(episodes)}`,
+  ];
+  return h(
+    "div",
+    swatch(paint, name),
+    h("b", unit.exact(value)),
+    h("small", notes.filter(Boolean).join(" · ")),
+  );
 }

@@ -52,5 +52,8 @@ export function stepOf({ model }) {
 // What sets an episode apart from the others of its task and arm.
 export function variant({ repeat, branch }) {
   const side = /^pair-.*\/(chosen|rejected)$/.exec(branch)?.[1];
-  return side ?? [repeat ? `repeat ${repeat}` : "", branch && `fork ${branch}`].filter(Boolean).join(", ");
+  return (
+    side ??
+    [repeat ? `repeat ${repeat}` : "", branch && `fork ${branch}`].filter(Boolean).join(", ")
+  );
 }

@@ -1,10 +1,12 @@
 // Drawing the page anew without taking the reader's place from them.
 
-// Whether a redraw would spoil a selection, a recording that plays, or an open menu.
+// Whether a redraw would spoil a click, a selection, a recording that plays, or an open menu.
 export function isBusy() {
   const menu = CSS.supports("selector(:open)") && document.querySelector("select:open");
   const playing = [...document.querySelectorAll("audio")].some((audio) => !audio.paused);
-  return Boolean(menu) || playing || !getSelection().isCollapsed;
+  return (
+    Boolean(menu || document.querySelector("main:active")) || playing || !getSelection().isCollapsed
+  );
 }
 
 // Runs `draw`, and then restores by id the focus, what was being typed, and what was unfolded.

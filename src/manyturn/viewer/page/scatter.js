@@ -21,7 +21,12 @@ export function costCard(arms) {
   const title = "Score against cost";
   const chart = canvas(title, 180, (area, tip) => draw(dots, priced, area, tip));
   const note = "For one episode. Up and to the left is better.";
-  return card(title, note, chart, counted.length <= MAX_NAMED && legend(counted, priced ? "dollars" : "tokens"));
+  return card(
+    title,
+    note,
+    chart,
+    counted.length <= MAX_NAMED && legend(counted, priced ? "dollars" : "tokens"),
+  );
 }
 
 function draw(dots, priced, area, tip) {
@@ -34,13 +39,28 @@ function draw(dots, priced, area, tip) {
   const shapes = dots.map(({ cost, score, interval, name, paint }) => {
     const spent = priced ? dollars(cost) : `${count(cost)} tokens`;
     const show = () =>
-      tip(x(cost), h("div", swatch(paint, name), h("b", points(score)), h("small", `${span(interval)} · ${spent}`)));
+      tip(
+        x(cost),
+        h(
+          "div",
+          swatch(paint, name),
+          h("b", points(score)),
+          h("small", `${span(interval)} · ${spent}`),
+        ),
+      );
     const hide = () => tip(0);
     const events = { onpointerenter: show, onfocus: show, onpointerleave: hide, onblur: hide };
     return svg(
       "g.series",
-      { "--paint": paint, tabindex: 0, role: "img", "aria-label": `${name}: ${points(score)}, ${spent}`, ...events },
-      interval && svg("line.range", { x1: x(cost), x2: x(cost), y1: y(interval[0]), y2: y(interval[1]) }),
+      {
+        "--paint": paint,
+        tabindex: 0,
+        role: "img",
+        "aria-label": `${name}: ${points(score)}, ${spent}`,
+        ...events,
+      },
+      interval &&
+        svg("line.range", { x1: x(cost), x2: x(cost), y1: y(interval[0]), y2: y(interval[1]) }),
       svg("circle.dot", { cx: x(cost), cy: y(score), r: 7 }),
     );
   });

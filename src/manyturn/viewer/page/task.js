@@ -19,14 +19,19 @@ const MAX_EXPECTED_CHARS = 300;
 // The address names an `episode` and may name those `beside` it; or a `task` and its `arms`.
 async function load(place) {
   const { all, rows } = await chosen(place);
-  const arms = (place.arms ?? "").split(",").map((id) => all.arms.findIndex((arm) => arm.id === id));
-  const inArm = (arm) => (row) => row.task === place.task && row.arm === arm && `${row.repeat}` === place.repeat && !row.branch;
+  const arms = (place.arms ?? "")
+    .split(",")
+    .map((id) => all.arms.findIndex((arm) => arm.id === id));
+  const inArm = (arm) => (row) =>
+    row.task === place.task && row.arm === arm && `${row.repeat}` === place.repeat && !row.branch;
   const main = place.episode
     ? all.rows.find((row) => row.key === place.episode)
     : (all.rows.find(inArm(arms[0])) ?? all.rows.find((row) => row.task === place.task));
   if (!main) return null;
   const kin = all.rows.filter((row) => row.task === main.task);
-  const asked = place.beside?.split(",").map((key) => kin.find((row) => row.key === key && row !== main));
+  const asked = place.beside
+    ?.split(",")
+    .map((key) => kin.find((row) => row.key === key && row !== main));
   const beside = asked?.filter(Boolean) ?? companions(main, kin, all.arms, arms[1]);
   const shown = [main, ...new Set(beside)].slice(0, MAX_COLUMNS);
   const at = rows.indexOf(main);
@@ -36,30 +41,44 @@ async function load(place) {
     kin: offered.slice(0, MAX_OFFERED),
     shown,
     order: { at, of: rows.length, previous: rows[at - 1], next: at < 0 ? undefined : rows[at + 1] },
-    episodes: await episodes(place.run, shown.map((row) => row.key)),
+    episodes: await episodes(
+      place.run,
+      shown.map((row) => row.key),
+    ),
   };
   // While this stays the same, a run that grows leaves the reader in peace.
   return { ...found, same: JSON.stringify([found.kin, found.episodes, found.order.next]) };
 }
 
-// A pair's other side; else the same repeat in other arms; else, or in training, its unlike siblings.
+// A pair's other side; else the same repeat in other arms; else, or in training, the tries of its
+// own arm that are least and most like it.
 function companions(main, kin, arms, twinArm) {
-  const others = kin.filter((row) => row !== main);
+  const unlike = (row) => Math.abs(row.score - main.score);
+  const others = kin.filter((row) => row !== main).sort((a, b) => unlike(b) - unlike(a));
   const pair = /^pair-.*\//.exec(main.branch)?.[0];
   if (pair) return others.filter((row) => row.branch.startsWith(pair));
-  const twins = others.filter((row) => row.repeat === main.repeat && !row.branch && row.arm !== main.arm);
+  const twins = others.filter(
+    (row) => row.repeat === main.repeat && !row.branch && row.arm !== main.arm,
+  );
   const tries = others.filter((row) => row.arm === main.arm);
-  const unlike = (row) => Math.abs(row.score - main.score);
-  const sampled = tries.length && stepOf(arms[main.arm]);
-  const ranked = twins.length && !sampled ? twins : tries.sort((a, b) => unlike(b) - unlike(a));
-  return ranked.sort((a, b) => (b.arm === twinArm) - (a.arm === twinArm)).slice(0, main.blamed ? 1 : 2);
+  const room = main.blamed ? 1 : 2;
+  if (twins.length && !(tries.length && stepOf(arms[main.arm]))) {
+    return twins.sort((a, b) => (b.arm === twinArm) - (a.arm === twinArm)).slice(0, room);
+  }
+  return [...new Set([tries[0], tries.at(-1)])].filter(Boolean).slice(0, room);
 }
 
 function draw(found, place) {
   const filters = filtersOf(place);
   if (!found) {
-    const why = saved?.left_out ? "It may be one that this file leaves out. " : "The run may have changed. ";
-    return empty("No such episode", why, h("a", { href: link({ view: "episodes", run: place.run }) }, "See the list"));
+    const why = saved?.left_out
+      ? "It may be one that this file leaves out. "
+      : "The run may have changed. ";
+    return empty(
+      "No such episode",
+      why,
+      h("a", { href: link({ view: "episodes", run: place.run }) }, "See the list"),
+    );
   }
   const { shown, arms, order } = found;
   const here = { ...filters, view: "task", side: place.side };
@@ -75,10 +94,21 @@ function draw(found, place) {
     }),
   );
   const page = order.at >= PAGE ? Math.floor(order.at / PAGE) + 1 : null;
-  const back = h("a.back", { id: "back", href: link({ ...filters, view: "episodes", page }) }, icon("left"), "Episodes");
+  const back = h(
+    "a.back",
+    { id: "back", href: link({ ...filters, view: "episodes", page }) },
+    icon("left"),
+    "Episodes",
+  );
   return h(
     "div.page.full",
-    h("div.toolbar", back, h("h1.task-name", h("span.muted", "Task "), shown[0].task), sides(place), stepper(order, here)),
+    h(
+      "div.toolbar",
+      back,
+      h("h1.task-name", h("span.muted", "Task "), shown[0].task),
+      sides(place),
+      stepper(order, here),
+    ),
     h("div.about", picker(found, showing), about(found.episodes[0]?.task)),
     h("div.columns", columns),
   );
@@ -90,7 +120,12 @@ function sides(place) {
     const href = link({ ...place, side: value });
     return h("a", { id: `side-${value ?? "user"}`, href, "aria-current": current && "true" }, text);
   };
-  return h("nav.segments.sides.last", { "aria-label": "Side" }, side(null, "Transcript"), side("model", "What the model saw"));
+  return h(
+    "nav.segments.sides.last",
+    { "aria-label": "Side" },
+    side(null, "Transcript"),
+    side("model", "What the model saw"),
+  );
 }
 
 function stepper({ at, of, previous, next }, here) {
@@ -112,11 +147,21 @@ function picker({ kin, shown, arms }, showing) {
   if (kin.length < 2) return null;
   const square = (row) => {
     const open = shown.includes(row);
-    const after = open ? shown.filter((each) => each !== row) : [...shown.slice(0, MAX_COLUMNS - 1), row];
-    const title = [arms[row.arm].label, variant(row), row.score === null ? row.outcome : `score ${points(row.score)}`];
+    const after = open
+      ? shown.filter((each) => each !== row)
+      : [...shown.slice(0, MAX_COLUMNS - 1), row];
+    const title = [
+      arms[row.arm].label,
+      variant(row),
+      row.score === null ? row.outcome : `score ${points(row.score)}`,
+    ];
     const name = title.filter(Boolean).join(", ");
     const state = { "aria-current": open && "true", "aria-label": name, title: name };
-    return h(`a.badge.pick.${shadeOf(row)}`, { id: `pick-${row.key}`, href: showing(after.length ? after : shown), ...state }, row.score === null ? icon(row.outcome) : count(100 * row.score));
+    return h(
+      `a.badge.pick.${shadeOf(row)}`,
+      { id: `pick-${row.key}`, href: showing(after.length ? after : shown), ...state },
+      row.score === null ? icon(row.outcome) : count(100 * row.score),
+    );
   };
   const groups = [...new Set(kin.map((row) => row.arm))].map((arm) =>
     h("div", swatch(color(arm), arms[arm].label), kin.filter((row) => row.arm === arm).map(square)),

@@ -12,7 +12,9 @@ export function restoreTheme() {
 }
 
 export function switchTheme() {
-  const dark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const dark = dataset.theme
+    ? dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   dataset.theme = dark ? "light" : "dark";
   try {
     localStorage.setItem(KEY, dataset.theme);

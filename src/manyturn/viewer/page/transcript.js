@@ -11,7 +11,10 @@ export function transcript(episode, id) {
   // A reply that the model was made to continue has several turns, and the last one stands.
   const turnsAt = new Map();
   episode.turns.forEach((turn, at) => {
-    turnsAt.set(turn.position, [...(turnsAt.get(turn.position) ?? []), { ...turn, number: at + 1 }]);
+    turnsAt.set(turn.position, [
+      ...(turnsAt.get(turn.position) ?? []),
+      { ...turn, number: at + 1 },
+    ]);
   });
   const judged = judgedPositions(turnsAt, said);
   const tools = new Map();
@@ -30,14 +33,18 @@ export function transcript(episode, id) {
       style: blamed ? "blamed" : tone(advantage),
       tags: [blamed && badge("bad.solid", "blamed"), turnTags(turns, episode)],
       below: [
-        chanceMeter(episode, count),
         judgeCalls(turns, episode, own),
         judged.has(at) && marks(episode, judged.get(at), own),
       ],
     });
     return blamed ? blamedPair(reply, episode, own) : reply;
   });
-  return h("div.messages", blocks, !said.length && h("p.absent", "This episode holds no text."), marks(episode, 0, id));
+  return h(
+    "div.messages",
+    blocks,
+    !said.length && h("p.absent", "This episode holds no text."),
+    marks(episode, 0, id),
+  );
 }
 
 // Judges count the replies to the user, without the steps that call tools.
@@ -59,8 +66,13 @@ function turnTags(turns, episode) {
     reward !== 0 && badge(tone(reward), `reward ${signed(reward)}`),
     turn.advantage === null
       ? trained && badge("", "not trained")
-      : badge(`${tone(turn.advantage)}.solid`, `advantage ${signed(turn.advantage)}`, "The mean over its tokens"),
-    h("span.cost", [usage(own), time >= 0.005 && seconds(time)].filter(Boolean).join(" · ")),
+      : badge(
+          `${tone(turn.advantage)}.solid`,
+          `advantage ${signed(turn.advantage)}`,
+          "The mean over its tokens",
+        ),
+    chanceMeter(episode, turn.number) ??
+      h("span.cost", [usage(own), time >= 0.005 && seconds(time)].filter(Boolean).join(" · ")),
   ];
 }
 

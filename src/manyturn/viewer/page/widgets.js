@@ -4,13 +4,19 @@ import { h, icon } from "./dom.js";
 import { points } from "./format.js";
 
 const COLORS = 8;
+const LONG_HEADLINE_CHARS = 220;
+const KEPT_CHARS = 9;
 
 export function color(index) {
   return `var(--series-${index % COLORS})`;
 }
 
+// A long label is cut in the middle, since arms often differ only at the end.
 export function swatch(paint, label) {
-  return h("span.swatch", { "--paint": paint, title: label }, h("span", label));
+  const letters = [...label];
+  const end = letters.length > 3 * KEPT_CHARS ? letters.splice(-KEPT_CHARS).join("") : "";
+  const name = h("span", h("span", letters.join("")), end);
+  return h("span.swatch", { "--paint": paint, title: label }, name);
 }
 
 export function card(title, note, ...body) {
@@ -54,15 +60,17 @@ export function scoreBadge({ outcome, score }) {
 // The report's sentence, with the finding in it picked out.
 export function headline(text) {
   return h(
-    "h1.headline",
+    text.length > LONG_HEADLINE_CHARS ? "h1.headline.long" : "h1.headline",
     text.split("\n").map((line) =>
       h(
         "span.line",
-        line.split(/((?:lost|gained) [\d.]+ points|\(95% interval[^)]*\))/).map((piece, at) => {
-          if (at % 2 === 0) return piece;
-          if (piece.startsWith("(")) return h("span.aside", piece);
-          return h(`b.${piece.startsWith("lost") ? "bad" : "good"}`, piece);
-        }),
+        line
+          .split(/((?:lost|gained) [\d.]+ points|\([^()]*95% interval[^()]*\))/)
+          .map((piece, at) => {
+            if (at % 2 === 0) return piece;
+            if (piece.startsWith("(")) return h("span.aside", piece);
+            return h(`b.${piece.startsWith("lost") ? "bad" : "good"}`, piece);
+          }),
       ),
     ),
   );
@@ -78,5 +86,8 @@ export function fold(id, summary, body, open = false) {
 }
 
 export function facts(pairs) {
-  return h("dl.facts", pairs.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    pairs.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
