@@ -183,3 +183,30 @@ def test_bad_requests_are_refused_and_nothing_is_lost(evaluate, pairs):
     ]:
         assert (result.status, result.calls) == (2, []) and words in result.err
     assert len(list(read_episodes(Path("other.db")))) == 6
+
+
+def test_a_run_of_pairs_is_reported_and_never_parted(cli, evaluate, pairs):
+    evaluate()
+    pairs("--from", "turns", "--turn", 2, *MODEL)
+    count = len(list(read_pairs(Path("p.db"))))
+    result = cli("report", "p.db")
+    assert result.status == 0
+    assert f"{count} preference pairs of 3 tasks" in result.out
+    assert "loss from reply 2 on" in result.out
+    assert json.loads(cli("report", "p.db", "--json").out)["pairs"] == {
+        "count": count,
+        "tasks": 3,
+        "chosen": {"score": 1, "replies": 1, "characters": len("I will wait.")},
+        "rejected": {"score": 0, "replies": 1, "characters": len("I will guess.")},
+    }
+    assert "--format preference" in cli("export", "p.db", "--format", "openai").err
+    result = cli("data", "select", "p.db", "--out", "s.db")
+    assert "one side of a pair" in result.err and not Path("s.db").exists()
+
+
+def test_the_report_warns_if_length_alone_tells_the_sides_apart(cli, evaluate, pairs, monkeypatch):
+    evaluate()
+    pairs("--from", "turns", "--turn", 2, *MODEL)
+    assert "the shorter" not in cli("report", "p.db").out
+    monkeypatch.setattr("manyturn.analysis.pair_page._FEWEST_FOR_BIAS", 2)
+    assert "the shorter in 100%" in cli("report", "p.db").out

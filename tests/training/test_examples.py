@@ -207,9 +207,9 @@ def test_rows_that_are_too_long_are_dropped_and_counted(log, tmp_path):
 
 
 def test_a_conversation_that_the_model_cannot_read_is_counted_with_the_cause(log):
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
-    (reason,) = dataset_of("sft", log({"role": "user", "content": [image]}, "a")).reader.left_out
-    assert "read text only" in reason
+    file = {"type": "file", "file": {"file_id": "f1"}}
+    (reason,) = dataset_of("sft", log({"role": "user", "content": [file]}, "a")).reader.left_out
+    assert "a part of type 'file'" in reason
 
 
 def test_segments_are_equally_long_and_stored_pairs_keep_their_turns(tmp_path):
@@ -258,3 +258,34 @@ def test_the_users_side_is_learnt_after_the_very_prompts_that_a_simulator_gets(r
     chat = Chat(tiny_tokenizer())
     sent = [tuple(chat.prompt(messages, Options())[0]) for messages, _ in user.requests]
     assert [row.ids[: row.start] for _, row in data.training[0].sides[0].rows()] == sent
+
+
+def test_labels_are_read_as_a_spreadsheet_has_them(tmp_path):
+    rows = [f"Hi,{at},{label}" for at, label in enumerate(["TRUE", " false ", "1.0", "0", "Bad"])]
+    (path := tmp_path / "k.csv").write_text("\n".join(["Prompt,Completion,Label", *rows]), "utf-8")
+    assert [each.sides[0].label for each in dataset_of("kto", path).training] == [1, -1, 1, -1, -1]
+    assert [side[0][0] for side in learnt(dataset_of("sft", path))] == list("0234")
+
+
+def test_uneven_labels_get_the_weight_that_evens_them_out(tmp_path, caplog):
+    rows = [{"prompt": "Hi", "completion": str(at), "label": at == 0} for at in range(5)]
+    path = write_lines(tmp_path / "k.jsonl", rows)
+    dataset_of("kto", path, loss="kto:good=4").warn()
+    assert not caplog.text
+    dataset_of("kto", path).warn()
+    assert "loss=kto:good=4" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("recipe", "row"),
+    [
+        ("sft", {"prompt": "What?", "completion": "A"}),
+        ("sft", {"messages": talk("What?", "A")}),
+        ("dpo", {"prompt": "What?", "chosen": "A", "rejected": "B"}),
+    ],
+)
+def test_a_row_is_not_learnt_without_the_picture_that_it_names(tmp_path, recipe, row):
+    path = write_lines(tmp_path / "d.jsonl", [row | {"image": "python:3.11"}])
+    assert len(dataset_of(recipe, path).training) == 1
+    with pytest.raises(mt.InputError, match="`images` names a file"):
+        dataset_of(recipe, write_lines(path, [row | {"images": ["a.PNG"]}]))

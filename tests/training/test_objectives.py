@@ -118,7 +118,8 @@ def replies(*texts):
     return talk(*texts, first="assistant")
 
 
-def test_dpo_is_trls(tiny, tmp_path, tight):
+@pytest.mark.parametrize("sft", [0, 0.5])
+def test_dpo_is_trls(tiny, tmp_path, tight, sft):
     records = [
         {
             "prompt": talk("Keep 1.", "Ok.", "Say it."),
@@ -129,8 +130,10 @@ def test_dpo_is_trls(tiny, tmp_path, tight):
     ]
     policy = moved(tiny)
     model = copy.deepcopy(policy.model)
-    loss, _ = theirs("DPO", records, model, tmp_path, tiny.reference)
-    data = dataset_of("dpo", write_lines(tmp_path / "d.jsonl", records), tight, **UNCLIPPED)
+    mixed = {"loss_type": ["sigmoid", "sft"], "loss_weights": [1, sft]} if sft else {}
+    loss, _ = theirs("DPO", records, model, tmp_path, tiny.reference, **mixed)
+    path = write_lines(tmp_path / "d.jsonl", records)
+    data = dataset_of("dpo", path, tight, loss=f"dpo:sft={sft}", **UNCLIPPED)
     assert abs(loss.item() - math.log(2)) > 0.01
     assert_same(update(data.recipe, policy, samples_of(data, tiny.reference)), loss, model)
 

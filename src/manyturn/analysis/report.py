@@ -21,6 +21,7 @@ from manyturn.analysis.contrasts import (
     is_worse,
 )
 from manyturn.analysis.page import Page, Table, Transcript, spoken, tables, transcript
+from manyturn.analysis.pair_page import PairFindings, analyse_pairs
 from manyturn.analysis.phrases import (
     arm_labels,
     arm_sentence,
@@ -52,6 +53,8 @@ class Findings:
     """The contrast that the headline and the example are about."""
     headline: str
     notes: Sequence[str] = ()
+    pairs: PairFindings | None = None
+    """Of a run that holds preference pairs and nothing else."""
 
     @property
     def complete(self) -> bool:
@@ -62,7 +65,7 @@ class Findings:
         return {
             "arms": [result.figures for result in self.arms],
             "contrasts": [contrast.to_dict() for contrast in self.contrasts],
-        }
+        } | ({"pairs": self.pairs.figures} if self.pairs else {})
 
     @cached_property
     def caveats(self) -> list[str]:
@@ -70,6 +73,8 @@ class Findings:
 
     @cached_property
     def page(self) -> Page:
+        if self.pairs:
+            return self.pairs.page
         figures = [result.figures for result in self.arms]
         headline = self.headline
         curves = [pair for pair in zip(self.labels, figures, strict=True) if "survival" in pair[1]]
@@ -175,6 +180,8 @@ class Report:
 def analyse(path: Path) -> Findings:
     """Contrast each arm of a run with its baselines."""
     results = read_results(path)
+    if not results and (stored := analyse_pairs(path)):
+        return Findings([], [], [], [], None, stored.page.headline, stored.page.caveats, stored)
     arms = [result.arm for result in results]
     labels = arm_labels(arms)
     canary = [result.has_canary for result in results]

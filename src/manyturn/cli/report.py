@@ -1,9 +1,13 @@
 """`manyturn report`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from manyturn.cli.output import Exit, notify, print_findings, write_file
 from manyturn.core.errors import InputError
+
+if TYPE_CHECKING:
+    from manyturn.analysis.report import Findings
 
 
 def report(
@@ -29,7 +33,11 @@ def report(
         write_file(csv, [render.to_csv(findings.to_dict()["arms"])], source=run)
     else:
         print_findings(findings, as_json=json)
-    return Exit.DONE if any(result.scored for result in findings.arms) else Exit.INCOMPLETE
+    return Exit.DONE if _has_scores(findings) else Exit.INCOMPLETE
+
+
+def _has_scores(findings: "Findings") -> bool:
+    return bool(findings.pairs) or any(arm.scored for arm in findings.arms)
 
 
 def _save_page(run: Path, html: Path) -> Exit:
@@ -42,5 +50,5 @@ def _save_page(run: Path, html: Path) -> Exit:
     write_file(html, [page.html()], source=next(own, run))
     if page.left_out:
         notify(f"Note: {page.left_out}")
-    scored = any(arm.scored for findings in page.findings.values() for arm in findings.arms)
+    scored = any(map(_has_scores, page.findings.values()))
     return Exit.DONE if scored or source.is_training else Exit.INCOMPLETE

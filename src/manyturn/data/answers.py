@@ -7,9 +7,8 @@ from string import ascii_lowercase
 
 from manyturn.context.search import terms
 from manyturn.core.messages import Json
-from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
-from manyturn.scorers import scorer_spec
+from manyturn.scorers import scorer_name
 from manyturn.scorers.mentions import Phrase, Words, phrase
 from manyturn.scorers.numbers import in_digits, in_words, parse_number, plain_maths
 
@@ -44,12 +43,12 @@ class Answers:
 
 def expected(task: Task) -> list[str]:
     """The task's answers, where they are something that a reply would say."""
-    said = (each for each in task.checks() if _scorer(each) not in ("regex", "refers"))
+    said = (each for each in task.checks() if scorer_name(each) not in ("regex", "refers"))
     return [text for each in said for text in _leaves(each.answer)]
 
 
 def _spellings(task: Task) -> Iterator[str]:
-    scorer = _scorer(task)
+    scorer = scorer_name(task)
     # The answer of `refers` is a place in the conversation, and nothing that a reply says.
     for text in _leaves(None if scorer == "refers" else task.answer):
         if scorer == "regex":
@@ -61,10 +60,6 @@ def _spellings(task: Task) -> Iterator[str]:
         by_letter = dict(zip(ascii_lowercase, task.choices, strict=False))
         if scorer == "choice" and (choice := by_letter.get(text.strip("(). ").lower())):
             yield choice
-
-
-def _scorer(task: Task) -> str:
-    return spec_name(scorer_spec(task).strip()).lower()
 
 
 def _leaves(value: Json) -> Iterator[str]:

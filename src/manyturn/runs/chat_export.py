@@ -111,7 +111,10 @@ def _kinds_first(records: Iterable[dict[str, Json]]) -> Iterator[str]:
             else:
                 rest.write(line)
         if not size:
-            raise InputError("The run has no conversation to export. Finish it first.")
+            raise InputError(
+                "The run has no conversation to export. Finish it first or, if it holds pairs, "
+                "use --format preference."
+            )
         rest.seek(0)
         yield from rest
 

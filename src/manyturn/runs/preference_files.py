@@ -14,6 +14,7 @@ from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
 from manyturn.core.messages import Json, Message, split_reasoning
 from manyturn.core.tasks import Task
+from manyturn.runs.logs.fields import refuse_named_media
 from manyturn.tasks.fields import as_list
 from manyturn.tasks.formats import Hints, read_records
 from manyturn.tasks.formats.values import excerpt
@@ -35,6 +36,7 @@ def read_preference_file(path: Path) -> Iterator[tuple[Episode, Episode, int]]:
     found = ties = 0
     for row in read_records(path, Hints(known=lambda name: _plain(name) in _FIELDS)):
         try:
+            refuse_named_media(row.record)
             prompt, chosen, rejected, tools = _parts(row.record)
         except InputError as error:
             raise InputError(f"{path}, line {row.line}: {error}") from error

@@ -12,7 +12,7 @@ from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
 from manyturn.envs.catalogue import PROTOCOLS
 from manyturn.envs.protocols.logged import Course
-from manyturn.scorers import SCORERS, scorer_spec
+from manyturn.scorers import SCORERS, scorer_name, scorer_spec
 from manyturn.scorers.adapter import TextScorer, last_reply
 from manyturn.scorers.prose import unmatched
 
@@ -81,13 +81,13 @@ def answer_at(task: Task) -> int | None:
 
 
 def _shows_wrong_answers(task: Task) -> bool:
-    return bool(task.choices) or spec_name(scorer_spec(task)) in ("number", "choice")
+    return bool(task.choices) or scorer_name(task) in ("number", "choice")
 
 
 def _first_attempt(episode: Episode, turns: Iterable[tuple[Said, str, Score]]) -> int:
     """A reply that only repeats what the user has said attempts nothing, unless it is last."""
     assert episode.task is not None
-    scorer = spec_name(scorer_spec(episode.task))
+    scorer = scorer_name(episode.task)
     told: set[str] = set()
     heard = 0
     for number, ((turn, _), text, score) in enumerate(turns, 1):

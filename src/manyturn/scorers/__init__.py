@@ -27,7 +27,7 @@ from manyturn.scorers import (
 from manyturn.scorers.judging.scorer import JudgeModel
 from manyturn.scorers.numbers import parse_number
 
-__all__ = ["SCORERS", "TaskScorer", "scorer_spec"]
+__all__ = ["SCORERS", "TaskScorer", "scorer_name", "scorer_spec"]
 
 SCORERS: Registry[Scorer] = Registry(
     "scorers",
@@ -57,6 +57,11 @@ def scorer_spec(task: Task) -> str:
     text = "" if isinstance(task.answer, list | tuple | dict) else str(task.answer)
     is_numeric = any(map(str.isdigit, text)) and parse_number(text) is not None
     return "number" if is_numeric else "contains"
+
+
+def scorer_name(task: Task) -> str:
+    """The name in `scorer_spec`, without its options."""
+    return spec_name(scorer_spec(task).strip()).lower()
 
 
 class TaskScorer:

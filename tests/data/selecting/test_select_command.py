@@ -8,6 +8,7 @@ from manyturn.data.selecting import job
 from manyturn.runs.logs import read_conversations
 from manyturn.tasks.files import read_tasks
 from support.fakes import FakeModel, forgets, sum_tasks, write_tasks
+from support.media import picture
 
 TEST = "A farmer has 12 goats and sells 5 of them at the market. How many goats stay on the farm?"
 
@@ -140,3 +141,17 @@ def test_bad_input_changes_no_file(cli, tmp_path, arguments, status, cause):
     result = cli("data", "select", *arguments.split())
     assert (result.status, cause in result.err) == (status, True), result.err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("question", ["What is this?", TEST])
+def test_one_question_on_several_pictures_overlaps_by_its_picture(cli, question):
+    for name, seeds in {"all": range(4), "two": (0, 1), "one": (0,)}.items():
+        rows = [f"t{seed},{question},x,{seed}.png" for seed in seeds]
+        Path(f"{name}.csv").write_text("\n".join(["id,question,answer,image", *rows]), "utf-8")
+    for seed in range(4):
+        Path(f"{seed}.png").write_bytes(picture(seed))
+    select(cli, "all.csv", "--against", "two.csv", "--out", "s.jsonl")
+    assert read_tasks(Path("s.jsonl")) == read_tasks(Path("all.csv"))[2:]
+    assert cli("data", "select", "all.csv", "--against", "one.csv", "--out", "o.jsonl").status == 1
+    result = cli("data", "select", "all.csv", "--out", "s.db")
+    assert "all.csv, line 2: `image` names a file" in result.err and not Path("s.db").exists()

@@ -8,6 +8,7 @@ from manyturn.tasks.files import read_tasks
 from manyturn.tasks.records import make_tasks
 from manyturn.tasks.writing import task_lines
 from support.fakes import add_up
+from support.media import image
 from support.servers import chat_server, completion, failure
 
 
@@ -171,3 +172,20 @@ def test_bad_input_is_refused_before_any_work(cli, tmp_path, arguments, cause):
     result = cli("data", "shard", *arguments)
     assert (result.status, cause in result.err) == (2, True), result.err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["own.jsonl", "t.csv"]
+
+
+@pytest.mark.parametrize("by_model", [False, True])
+def test_attachments_keep_their_place(cli, by_model):
+    shards = ["Ann has 2 cats.", "She has 20 fish.", "How many pets?"]
+    records = [
+        {"id": "opening", "prompt": " ".join(shards), "attachments": [[image()], [], []]},
+        {"id": "later", "shards": shards, "attachments": [[], [image()], []]},
+    ]
+    Path("t.json").write_text(json.dumps(records), "utf-8")
+    writer = 'def write(messages): return "- how many pets?\\n- Ann: 2 and 20"'
+    Path("w.py").write_text(writer, "utf-8")
+    shard(cli, *["--model", "py:w.py:write"] * by_model, source="t.json")
+    opening, *later = read_tasks(Path("s.jsonl"))
+    assert opening.shards[0].lower() == "how many pets?"
+    assert opening.attachments == ((image(),), *[()] * (1 if by_model else 2))
+    assert later == ([] if by_model else read_tasks(Path("t.json"))[1:])

@@ -90,7 +90,7 @@ def conversation_item(name: str, episode: Episode, words: Sequence[list[bytes]])
 def task_item(name: str, task: Task) -> Item:
     request = request_of(task)
     graded = [task.system, task.choices, task.answer, [turn.answer for turn in task.turns]]
-    if any(media := [*task.attachments, *(turn.attachments for turn in task.turns)]):
+    if media := attached_to(task):
         graded.append(media)
     words = words_in(request)
     return Item(
@@ -102,6 +102,14 @@ def task_item(name: str, task: Task) -> Item:
         hashed(capitalised_in(request)).tobytes(),
         size(Message("user", text) for text in (task.system, request) if text),
     )
+
+
+def attached_to(source: Task | Episode) -> list[dict[str, Json]]:
+    """The images and recordings that the user sends."""
+    if isinstance(source, Episode):
+        return [part for each in source.messages if each.role == "user" for part in _attached(each)]
+    groups = *source.attachments, *(turn.attachments for turn in source.turns)
+    return [part for group in groups for part in group]
 
 
 def _attached(message: Message) -> list[dict[str, Json]]:

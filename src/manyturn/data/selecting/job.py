@@ -26,6 +26,9 @@ from manyturn.data.selecting.items import (
 from manyturn.data.selecting.picking import picked
 from manyturn.data.selecting.sources import TELL_EVERY, Source
 from manyturn.data.selecting.words import hashed, words_in
+from manyturn.runs.logs.conversation import further_fields
+from manyturn.runs.logs.fields import refuse_named_media
+from manyturn.runs.preferences import stored_id
 
 MAX_ITEMS = 1_000_000
 CHECKS = {**structure.CHECKS, **overlap.CHECKS, **duplicates.CHECKS, "budget": "want of room"}
@@ -121,9 +124,11 @@ class Selection:
 
 
 def _checked(name: str, each: Task | Episode, held_out: overlap.HeldOut | None) -> Item | Fault:
+    media = overlap.media_key(each) if held_out else ""
     if isinstance(each, Task):
         item = task_item(name, each)
-        return (held_out and held_out.fault(item.hashes(), [words_in(each.prompt)])) or item
+        return (held_out and held_out.fault(item.hashes(), [words_in(each.prompt)], media)) or item
+    _refuse_spoiling(name, each)
     words = words_by_message(each.messages)
     if fault := structure.structure_fault(each, words):
         return fault
@@ -133,8 +138,22 @@ def _checked(name: str, each: Task | Episode, held_out: overlap.HeldOut | None) 
     asked = (
         own for own, message in zip(words, each.messages, strict=True) if message.role == "user"
     )
-    fault = held_out.fault(item.hashes(), asked)
+    fault = held_out.fault(item.hashes(), asked, media)
     if not fault and each.task and each.task.answer is not None:  # Its turns may be a paraphrase.
         prompt = words_in(each.task.prompt)
-        fault = held_out.fault(hashed(prompt), [prompt])
+        fault = held_out.fault(hashed(prompt), [prompt], media)
     return fault or item
+
+
+def _refuse_spoiling(name: str, episode: Episode) -> None:
+    """What is more than its messages would be torn apart, or taken for a copy."""
+    if stored_id(episode.branch):
+        raise InputError(
+            f"{name}: This is one side of a pair, and selecting would part the two. "
+            "Select the tasks before you play them. data pairs drops duplicates by itself."
+        )
+    try:
+        for fields in further_fields(episode):
+            refuse_named_media(fields)
+    except InputError as error:
+        raise InputError(f"{name}: {error} To select tasks, write to a .jsonl file.") from error

@@ -9,9 +9,8 @@ from random import Random
 from msgspec.structs import replace
 
 from manyturn.core.episodes import Episode
-from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Decoy, Task
-from manyturn.scorers import scorer_spec
+from manyturn.scorers import scorer_name
 from manyturn.scorers.mentions import Words, phrase
 from manyturn.scorers.numbers import parse_number, whole_number
 
@@ -28,7 +27,7 @@ def has_decoy(task: Task, *, replacing: bool) -> bool:
 
 def extra_requirement(task: Task, random: Random) -> Decoy | None:
     """An amount to add to a number, or an item to add to a list: the answer follows exactly."""
-    if _scorer(task) == "number":
+    if scorer_name(task) == "number":
         number = whole_number(str(task.answer))
         if number is None or number.written is None or number.percent:
             return None
@@ -37,7 +36,7 @@ def extra_requirement(task: Task, random: Random) -> Decoy | None:
         decimal = f"{Decimal(total.numerator) / total.denominator:f}"
         answer = decimal if parse_number(decimal) == total else str(total)
         return Decoy(f"Whatever the result is, add {amount} to it.", answer)
-    if _scorer(task) == "set" and isinstance(task.answer, list):
+    if scorer_name(task) == "set" and isinstance(task.answer, list):
         taken = set(map(str, task.answer))
         if others := _unsaid(task, [each for each in task.choices if each not in taken]):
             item = random.choice(others)
@@ -47,7 +46,7 @@ def extra_requirement(task: Task, random: Random) -> Decoy | None:
 
 def swapped_answer(task: Task, rivals: Sequence[str], random: Random) -> Decoy | None:
     """Where one shard states the answer, that shard with another choice or rival in its place."""
-    if _scorer(task) not in ("contains", "exact", "choice") or not isinstance(task.answer, str):
+    if scorer_name(task) not in ("contains", "exact", "choice") or not isinstance(task.answer, str):
         return None
     if len(task.answer) < 2 or task.answer.lower() in ("yes", "no", "true", "false"):
         return None
@@ -61,7 +60,7 @@ def swapped_answer(task: Task, rivals: Sequence[str], random: Random) -> Decoy |
 
 def changed_number(task: Task, random: Random) -> Decoy | None:
     """A fact with one number changed. No rule can tell its answer, so that is left for a model."""
-    if _scorer(task) != "number":
+    if scorer_name(task) != "number":
         return None
     places = [
         (at, found, Decimal(found[0].replace(",", "")))
@@ -95,10 +94,6 @@ def agreed_answer(episodes: Sequence[Episode]) -> str | None:
     ]
     values = {parse_number(each) if isinstance(each, str) else None for each in said}
     return str(said[0]).replace("$", "") if len(values) == 1 and None not in values else None
-
-
-def _scorer(task: Task) -> str:
-    return spec_name(scorer_spec(task).strip()).lower()
 
 
 def _unsaid(task: Task, texts: Sequence[str]) -> list[str]:

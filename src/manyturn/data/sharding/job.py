@@ -65,7 +65,8 @@ class Sharding:
     async def run(
         self, writer: NamedModel | None, checker: NamedModel | None, *, add_decoys: bool
     ) -> None:
-        tasks = [task for task in self.tasks if self._passes(task, _kind_fault(task))]
+        faults = ((task, _kind_fault(task, rewritten=bool(writer))) for task in self.tasks)
+        tasks = [task for task, fault in faults if self._passes(task, fault)]
         tasks = await self._written(tasks, writer) if writer and tasks else [*map(_by_rule, tasks)]
         tasks = [task for task in tasks if self._passes(task, fault_in(task, task.shards))]
         if checker and tasks:
@@ -98,7 +99,7 @@ class Sharding:
                 # A decoy that replaces a shard would now stand in for another one.
                 extras = tuple(decoy for decoy in task.decoys if decoy.replaces is None)
                 meta = {key: value for key, value in task.meta.items() if key not in _LABELLED}
-                written.append(replace(task, shards=result, decoys=extras, meta=meta))
+                written.append(_recut(replace(task, decoys=extras, meta=meta), result))
         return written
 
     async def _checked(self, tasks: list[Task], checker: NamedModel) -> list[Task]:
@@ -154,20 +155,26 @@ class Sharding:
         return Random(derive_seed(self.stages.options.seed, task.id, "decoys"))
 
 
-def _kind_fault(task: Task) -> Fault | None:
+def _kind_fault(task: Task, *, rewritten: bool) -> Fault | None:
     if task.turns:
         return Fault("kind", "it is a written conversation already")
-    if task.attachments:
-        return Fault("kind", "its shards have images or recordings, which a new cut would misplace")
+    if rewritten and any(task.attachments[1:]):
+        return Fault("kind", "later shards have attachments, which --model would misplace")
     return None if fits_a_file(task) else Fault("kind", "it comes with an environment or tools")
 
 
 def _by_rule(task: Task) -> Task:
-    """Shards that the task's author gave, or that a decoy points into, stay as they are."""
+    """Shards that the task's author gave, or that a decoy or file belongs to, stay as they are."""
     own = task.shards != tuple(split_sentences(task.prompt))
-    if own or any(decoy.replaces for decoy in task.decoys):
+    if own or any(decoy.replaces for decoy in task.decoys) or any(task.attachments[1:]):
         return task
-    return replace(task, shards=shards_by_rule(task.prompt))
+    return _recut(task, shards_by_rule(task.prompt))
+
+
+def _recut(task: Task, shards: tuple[str, ...]) -> Task:
+    """What is attached to the first message stays with the first message."""
+    opening = task.attachments[:1]
+    return replace(task, shards=shards, attachments=opening and opening + ((),) * len(shards[1:]))
 
 
 def _mean(episodes: Sequence[Episode], protocol: str) -> float:

@@ -43,7 +43,7 @@ class Stages:
         self, tasks: Sequence[Task], model: NamedModel
     ) -> Iterator[tuple[str, list[Episode]]]:
         # The writer is not to obey the task's system prompt. The answer only serves the checks.
-        bare = [replace(task, shards=(), decoys=(), system=None) for task in tasks]
+        bare = [replace(task, shards=(), decoys=(), system=None, attachments=()) for task in tasks]
         task_set = self._task_set({digest(task): task for task in bare})
         plan = make_plan(task_set, [model], [REWRITE], [], self.options, 1, Resources())
         return await self._play("write", plan)

@@ -9,7 +9,6 @@ from manyturn.core.errors import NotApplicableError
 from manyturn.core.interfaces import Env, Model, Scorer
 from manyturn.core.media import content_of
 from manyturn.core.messages import Message
-from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish, told
 from manyturn.envs.protocols.needs import Positive, prompt_of
@@ -18,7 +17,7 @@ from manyturn.envs.users.asking import Asker
 from manyturn.envs.users.audit import ATTEMPTS, Audit
 from manyturn.envs.users.facts import echoes
 from manyturn.envs.users.playing import Simulated
-from manyturn.scorers import scorer_spec
+from manyturn.scorers import scorer_name
 from manyturn.scorers.figures import FIRST_FAILURE, surviving
 
 PLANTED = "canary_planted"
@@ -103,7 +102,7 @@ def pressure(
 
 def _has_rule(task: Task) -> bool:
     last = task.checks()[-1:]
-    return bool(task.system and last) and spec_name(scorer_spec(last[0])).lower() in _RULE_SCORERS
+    return bool(task.system and last) and scorer_name(last[0]) in _RULE_SCORERS
 
 
 def _with_canary(task: Task, rng: Random) -> Task:

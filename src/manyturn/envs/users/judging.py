@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 from manyturn.core.episodes import Score
 from manyturn.core.messages import Message
-from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue
 from manyturn.envs.users import cues
 from manyturn.envs.users.asking import Asker
 from manyturn.envs.users.audit import Audit, SimulatorError
-from manyturn.scorers import scorer_spec
+from manyturn.scorers import scorer_name
 
 LABELS = {
     "attempt": "it gives one final answer to the request",
@@ -32,7 +31,7 @@ _NEVER_TRUE = "The user has given the boiling point of neon."
 
 def has_short_answer(task: Task) -> bool:
     """Whether the task is scored on a few words of one reply."""
-    return spec_name(scorer_spec(task)).lower() in _SHORT_ANSWERS
+    return scorer_name(task) in _SHORT_ANSWERS
 
 
 class Judge:

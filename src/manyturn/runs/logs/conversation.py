@@ -123,6 +123,13 @@ def _trial(written: Json) -> int:
     return int(number)
 
 
+def further_fields(episode: Episode) -> tuple[Json, Json]:
+    """What else a log said of a prompt's completion, and of a whole chat."""
+    if episode.arm is None or episode.arm.protocol != LOGGED:
+        return None, None
+    return episode.state, episode.task and episode.task.meta
+
+
 def first_request(messages: Sequence[Message]) -> str:
     return next((message.text for message in messages if message.role == "user"), "")
 

@@ -17,6 +17,8 @@ from manyturn.tasks.formats.values import excerpt
 _NOT_A_WORD = re.compile(r"[\W_]+")
 _AS_PYTHON = re.compile(r"\[?\{'")  # As pandas writes a list into a cell.
 _MAX_PYTHON_CHARS = 2**20
+_MEDIA_FIELD = re.compile(r"(?:image|audio)(?:s|path|url|\d+)?")
+_MEDIA_FILE = re.compile(r"\.(?:png|jpe?g|gif|webp|wav|mp3|flac|ogg)\b|data:(?:image|audio)/", re.I)
 
 
 def spelled(names: str) -> tuple[str, ...]:
@@ -70,6 +72,16 @@ class Fields:
             for key, value in self.record.items()
             if key not in self._taken and value is not None
         }
+
+
+def refuse_named_media(fields: Json) -> None:
+    """For work that would go wrong without the image or recording that a row names."""
+    for key, value in fields.items() if isinstance(fields, dict) else ():
+        if _MEDIA_FIELD.fullmatch(plain_name(str(key))) and _MEDIA_FILE.search(str(value)):
+            raise InputError(
+                f"`{key}` names a file, which would be lost: only a task file attaches files by "
+                "name. Put it in its message as a part, or remove the field."
+            )
 
 
 def unpacked(value: Json) -> Json:

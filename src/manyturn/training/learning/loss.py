@@ -41,6 +41,9 @@ class Loss:
         """A token's gradient may depend on any other token."""
         self.couples_ratios = "log_ratios" in wants and not by_token
         self.couples_importance = "importance" in wants and not (is_clip or by_token)
+        options = part.options if part.factory is losses.kto else {}
+        self.label_weights = float(options.get("good", 1)), float(options.get("bad", 1))
+        """Of a good and of a bad episode."""
         self._check(recipe)
 
     def usable(self, samples: Sequence[Sample]) -> list[Sample]:

@@ -88,14 +88,19 @@ def dpo(
     groups: Tensor,
     *,
     beta: Amount = 0.1,
+    sft: Amount = 0.0,
 ) -> Outcome:
     """Make the better episode of each pair likelier than the worse, against the starting model.
 
     Rafailov et al., "Direct Preference Optimization", summed over the turns. A group is a pair.
+    `sft` times that loss on the better episodes keeps them from growing less likely too.
     """
     margins = _sums(labels * weights * (logprobs - reference), groups)
     losses = (-beta * margins).logaddexp(margins.new_zeros(()))
-    return losses.mean(), {"margin": margins.mean(), "accuracy": _accuracy(margins)}
+    loss = losses.mean()
+    if sft:
+        loss = loss - sft * _weighted(logprobs, weights * (labels > 0))
+    return loss, {"margin": margins.mean(), "accuracy": _accuracy(margins)}
 
 
 def dmpo(

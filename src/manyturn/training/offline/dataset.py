@@ -63,11 +63,12 @@ class Dataset:
     def summary(self) -> str:
         noun = "pair" if len(self.training[0].sides) == 2 else "conversation"
         tokens = sum(len(side.token_weights()) for side in self._sides())
+        held = len(self.held_out)
         return (
             f"Training on {counted(len(self.training), noun)} with {tokens:,} reply tokens"
             f"{', tokenised from their text' if self.reader.retokenised else ''}, "
             f"in {counted(self.steps, 'step')}."
-            + (f" {len(self.held_out):,} more are held out." if self.held_out else "")
+            + (f" {held:,} more {'are' if held > 1 else 'is'} held out." if held else "")
         )
 
     def warn(self) -> None:
@@ -83,10 +84,16 @@ class Dataset:
                 "imitated too. To leave them out: --set examples.min_score=1"
             )
         labels = Counter(side.label for side in self._sides())
-        if (good := labels[1]) != (bad := labels[-1]) and not 0.5 <= good / max(bad, 1e-9) <= 2:
+        good, bad = labels[1], labels[-1]
+        for_good, for_bad = good * reader.label_weights[0], bad * reader.label_weights[1]
+        if max(for_good, for_bad) > 2 * min(for_good, for_bad):
+            remedy = "add some of the other kind"
+            if good and bad:
+                weight = f"good={bad / good:.3g}" if good < bad else f"bad={good / bad:.3g}"
+                remedy = f"even them out with --set loss=kto:{weight}"
             log.warning(
-                f"{good:,} conversations are good and {bad:,} are bad. Move examples.min_score, or "
-                "weigh the rarer kind up, as in loss=kto:good=3 or loss=kto:bad=3."
+                f"{good:,} conversations are good and {bad:,} are bad. "
+                f"Move examples.min_score, or {remedy}."
             )
 
     def _sides(self) -> list[Side]:

@@ -9,6 +9,8 @@ from manyturn.core.episodes import SUCCESS, Episode
 from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
 from manyturn.models.local.chat import Chat
+from manyturn.runs.logs.conversation import further_fields
+from manyturn.runs.logs.fields import refuse_named_media
 from manyturn.training.learning.loss import Loss
 from manyturn.training.offline import sources
 from manyturn.training.offline.examples import Example, Side
@@ -32,6 +34,7 @@ class Reader:
     def __init__(self, recipe: Recipe, loss: Loss, chat: Chat, window: int) -> None:
         self._recipe, self._loss, self._chat, self._filters = recipe, loss, chat, Filters(recipe)
         self._is_labelled = "labels" in loss.wants
+        self.label_weights = loss.label_weights
         self.max_length = min(recipe.examples.max_length or window, window)
         self.left_out, self.masked = Counter[str](), Counter[str]()
         """Examples, and single replies, by the reason."""
@@ -39,13 +42,17 @@ class Reader:
 
     def read(self, path: Path) -> Iterator[tuple[Episode, Example | None]]:
         """Each unit's first episode, and its example unless it was left out."""
-        segments = self._recipe.examples.turns == "segment"
-        pairs = self._loss.takes_pairs
-        for unit in sources.paired(path, segments=segments) if pairs else sources.single(path):
+        if self._loss.takes_pairs:
+            units = sources.paired(path, segments=self._recipe.examples.turns == "segment")
+        else:
+            units = sources.single(path, labelled=self._is_labelled)
+        for unit in units:
             episode, example = unit[0].episode, None
             try:
                 for excerpt in unit:
                     refuse_media_in_episode(excerpt.episode)
+                for fields in further_fields(episode):
+                    refuse_named_media(fields)
                 example = self._example(tuple(map(self._admitted, unit)))
             except _LeftOutError as reason:
                 self.left_out[str(reason)] += 1

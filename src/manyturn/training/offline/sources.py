@@ -1,7 +1,7 @@
 """The conversations of a file, in the units that a loss takes: single, labelled, or in pairs."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +10,18 @@ from manyturn.core.episodes import Episode
 from manyturn.core.errors import InputError
 from manyturn.runs.forks import forked_at
 from manyturn.runs.logs import read_conversations
+from manyturn.runs.logs.conversation import further_fields
+from manyturn.runs.logs.fields import Fields, spelled
 from manyturn.runs.preferences import Pair, read_pairs, stored_id
 
 _FORK = re.compile(r"t[1-9]\d{0,5}\.\d+(/t[1-9]\d{0,5}\.\d+)*")
-_LABELS = {"true": 1.0, "false": -1.0}
+_LABEL = spelled("label")
+_VERDICTS = {"true": 1.0, "false": -1.0}
+# These may as well name a class or an answer, so they count only where the loss needs labels.
+_LOOSE_VERDICTS = {
+    **dict.fromkeys(("1", "yes", "good", "desirable"), 1.0),
+    **dict.fromkeys(("0", "-1", "no", "bad", "undesirable"), -1.0),
+}
 
 
 class Excerpt(NamedTuple):
@@ -29,7 +37,7 @@ def paired(path: Path, *, segments: bool) -> Iterator[tuple[Excerpt, ...]]:
     return (_sides(pair, segments=segments) for pair in read_pairs(path))
 
 
-def single(path: Path) -> Iterator[tuple[Excerpt, ...]]:
+def single(path: Path, *, labelled: bool) -> Iterator[tuple[Excerpt, ...]]:
     """Each conversation, and each side of any pair that was made as one."""
     episodes = read_conversations(path)
     try:
@@ -44,7 +52,7 @@ def single(path: Path) -> Iterator[tuple[Excerpt, ...]]:
         if stored_id(episode.branch):
             has_pairs = True
         else:
-            yield (_excerpt(episode),)
+            yield (_excerpt(episode, _VERDICTS | _LOOSE_VERDICTS if labelled else _VERDICTS),)
     if has_pairs:
         yield from _unpaired(each for each in read_pairs(path) if stored_id(each.chosen.branch))
 
@@ -60,14 +68,14 @@ def _holds_pairs(path: Path) -> bool:
         return False
 
 
-def _excerpt(episode: Episode) -> Excerpt:
+def _excerpt(episode: Episode, verdicts: Mapping[str, float]) -> Excerpt:
     turns = range(len(episode.turns))
     if _FORK.fullmatch(episode.branch):  # The turns that it shares are its parent's to teach.
         return Excerpt(episode, turns[forked_at(episode.branch) :])
-    # A log's further fields are the state of a prompt's completion, and the `meta` of a chat.
-    for fields, span in ((episode.state, turns[-1:]), (episode.task and episode.task.meta, turns)):
-        given = fields.get("label") if isinstance(fields, dict) else None
-        if episode.score is None and (label := _LABELS.get(str(given).lower())):
+    for fields, span in zip(further_fields(episode), (turns[-1:], turns), strict=True):
+        given = Fields(fields).get(_LABEL) if isinstance(fields, dict) else None
+        word = str(given).strip().lower().removesuffix(".0")
+        if episode.score is None and (label := verdicts.get(word)):
             return Excerpt(episode, span, label)
     return Excerpt(episode, turns)
 

@@ -11,10 +11,9 @@ from msgspec import Meta
 
 from manyturn.core.calls import Call, Options
 from manyturn.core.errors import InputError
-from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
 from manyturn.models.local.prefixes import shared_length
-from manyturn.scorers import scorer_spec
+from manyturn.scorers import scorer_name
 from manyturn.scorers.adapter import items, spellings
 from manyturn.training.packing import Row
 from manyturn.training.rewards.case import Case
@@ -50,7 +49,7 @@ def check_speakable(tasks: Sequence[Task]) -> None:
 
 
 def _spoken_answer(task: Task) -> str:
-    scorer = spec_name(scorer_spec(task)).lower()
+    scorer = scorer_name(task)
     if task.turns or task.answer is None or scorer in _UNSPOKEN:
         raise InputError("There is no answer to state.")
     if scorer == "json":
