@@ -3,7 +3,7 @@
 python benchmarks/viewer.py [--runs N] [--keep RUN] [--json]
 
 The run has 50,000 scripted tasks in two arms. The first page is asked for as soon as the server
-listens, and the others after it. Each is timed up to the frame that shows it.
+listens, and the others after it. Each is timed from the one before to the frame that shows it.
 """
 
 import argparse
@@ -25,7 +25,8 @@ from manyturn.runs.store import Origin, open_store
 
 TASKS, TURNS = 50_000, 3
 PAGES = {
-    "overview": ("overview", "table.forest"),
+    "first page": ("overview", "table.forest"),
+    "then its curves": ("overview", ".tiles svg"),
     "episodes": ("episodes", "a.opens"),
     "search": ("episodes?q=order+43210", "a.opens[href*='q=']"),
     "one task": ("task?task=t43210", ".column"),

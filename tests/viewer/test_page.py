@@ -21,6 +21,7 @@ from support.needs import ROOT, need
 from support.viewing import MARKUP, episode, viewing, write_run
 
 QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
+WINDOW = {"width": 1000, "height": 600}
 PATIENCE_MS = 60_000
 SHARDS = ["How many pets have I?", "I have 20 cats.", "I have 3 dogs.", "I have 100 fish."]
 
@@ -70,7 +71,7 @@ def url(folder):
 
 @pytest.fixture(scope="module")
 def tab(browser):
-    tab = browser.new_page(viewport={"width": 1280, "height": 800})
+    tab = browser.new_page(viewport=WINDOW, device_scale_factor=0.5)  # Painting is the cost.
     tab.set_default_timeout(PATIENCE_MS)
     tab.faults, tab.fetched = [], []
     tab.on("pageerror", lambda error: tab.faults.append(str(error)))
@@ -114,6 +115,16 @@ def test_the_overview_gives_the_reports_figures_and_leads_to_a_failure(page, add
     expect(chart.get_by_role("status")).to_contain_text("turn 1")
     page.get_by_text("Read a failure").click()
     expect(page.locator(".column h2")).to_have_text(["sharded", "full", "sharded with merge"])
+
+
+def test_a_slow_overview_shows_its_scores_first(page, url):
+    held = []
+    with page.route("**/api/overview?*", lambda route: held.append(route)):
+        page.goto(f"{url}?slow#/overview?run=sums.db")
+        expect(page.get_by_role("region", name="Paired gap")).to_contain_text("26 worse")
+        expect(page.get_by_text("Read a failure")).to_have_count(0)
+        held[0].continue_()
+        expect(page.get_by_text("Read a failure")).to_be_visible()
 
 
 def test_the_list_filters_sorts_searches_and_pages_by_its_address(page, address):
@@ -199,7 +210,7 @@ def test_a_kind_of_failure_leads_to_the_blamed_reply_and_its_replay(page, url):
     page.get_by_role("link", name="Answered too early").click()
     page.locator("a.opens").click()
     blamed, replay = page.locator(".blamed"), page.locator(".replay")
-    expect(blamed).to_contain_text(re.compile(r"Reply 2.*It is 20\..*→ 0%"))
+    expect(blamed).to_contain_text(re.compile(r"Reply 2.*→ 0%It is 20\."))
     expect(replay).to_contain_text("Go on.")
     assert blamed.bounding_box()["y"] == replay.bounding_box()["y"]
     expect(page.locator(".blame .dot")).to_have_count(5)
@@ -266,7 +277,7 @@ def test_every_view_fits_a_phone_and_the_theme_follows_the_system_until_switched
         page.goto(f"{url}#/{view}")
         page.wait_for_selector(sign)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, view
-    page.set_viewport_size({"width": 1280, "height": 800})
+    page.set_viewport_size(WINDOW)
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 15, 19)")
     page.keyboard.press("t")

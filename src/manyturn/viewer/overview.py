@@ -1,5 +1,6 @@
 """The figures of a run's first page. They are those of `manyturn report`."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
@@ -20,36 +21,56 @@ from manyturn.runs import database
 from manyturn.runs.findings import findings_in
 from manyturn.runs.preferences import TIE, stored_id
 from manyturn.viewer.charts import turn_charts
+from manyturn.viewer.sources import stamp
 
 MAX_CHARTED_ARMS = 12
-_ARM_KEYS = (
-    *("id", "score", "interval", "episodes", "errors", "not_run"),
-    *("prompt_tokens", "completion_tokens", "cost_usd"),
-)
+_COSTS = ("prompt_tokens", "completion_tokens", "cost_usd")
 
 
 class _Kind(Struct):
     kind: str
 
 
-def read_overview(path: Path) -> dict[str, Json]:
-    return overview_of(analyse(path), path)
+class Overviews:
+    """Gives a run's page in two stages, from one reading. Any thread may ask."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._latest: tuple[Path, str, Findings] | None = None
+
+    def glance(self, path: Path) -> dict[str, Json]:
+        return _glance(self._findings(path))
+
+    def whole(self, path: Path) -> dict[str, Json]:
+        return overview_of(self._findings(path), path)
+
+    def _findings(self, path: Path) -> Findings:
+        with self._lock:
+            now = stamp([path])
+            if self._latest is None or self._latest[:2] != (path, now):
+                self._latest = path, now, analyse(path)
+            return self._latest[2]
+
+
+def _glance(findings: Findings) -> dict[str, Json]:
+    """The finding, the scores and the contrasts, which take half the time of the whole."""
+    return {
+        "headline": findings.headline,
+        "tasks": len({task.id for arm in findings.arms for task in arm.summaries}),
+        "arms": list(map(_arm, findings.arms, findings.labels)),
+        "contrasts": [_contrast(findings, each) for each in findings.contrasts],
+    }
 
 
 def overview_of(findings: Findings, path: Path) -> dict[str, Json]:
-    page, arms = findings.page, findings.arms
+    page, arms, glance = findings.page, findings.arms, _glance(findings)
     named = [(label, arm.turns) for label, arm in zip(findings.labels, arms, strict=True)]
     figures = [arm.figures for arm in arms]
-    return {
+    for shown, own in zip(glance["arms"], figures, strict=True):
+        shown.update({key: own[key] for key in _COSTS})
+    return glance | {
         "headline": page.headline if arms else _about_forks(path) or page.headline,
         "caveats": page.caveats,
-        "tasks": len({task.id for arm in arms for task in arm.summaries}),
-        "arms": [
-            {key: arm.figures[key] for key in _ARM_KEYS}
-            | {"label": label, "ran": len(arm.ran), "passed": _passed(arm)}
-            for label, arm in zip(findings.labels, arms, strict=True)
-        ],
-        "contrasts": [_contrast(findings, each) for each in findings.contrasts],
         "charts": list(turn_charts(arms[:MAX_CHARTED_ARMS])),
         "charted_arms": min(len(arms), MAX_CHARTED_ARMS),
         "kinds": list(_kinds(path)),
@@ -59,8 +80,18 @@ def overview_of(findings: Findings, path: Path) -> dict[str, Json]:
     }
 
 
-def _passed(arm: ArmResult) -> int:
-    return sum(score >= SUCCESS for score in chain.from_iterable(arm.scores.values()))
+def _arm(arm: ArmResult, label: str) -> dict[str, Json]:
+    return dict.fromkeys(_COSTS) | {
+        "id": arm.arm.id,
+        "label": label,
+        "score": arm.estimate and arm.estimate.value,
+        "interval": arm.estimate and arm.estimate.interval,
+        "ran": len(arm.ran),
+        "not_run": arm.not_run,
+        "errors": arm.errors,
+        "episodes": len(arm.scored),
+        "passed": sum(score >= SUCCESS for score in chain.from_iterable(arm.scores.values())),
+    }
 
 
 def _contrast(findings: Findings, contrast: Contrast) -> dict[str, Json]:

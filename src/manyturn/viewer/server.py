@@ -18,7 +18,7 @@ from manyturn.viewer.conversation import open_conversations
 from manyturn.viewer.curves import read_curves
 from manyturn.viewer.document import document, policy
 from manyturn.viewer.listing import read_listing
-from manyturn.viewer.overview import read_overview
+from manyturn.viewer.overview import Overviews
 from manyturn.viewer.search import search
 from manyturn.viewer.sources import Source, stamp
 
@@ -33,7 +33,12 @@ class Viewer:
     """Answers the page's questions. Only the names that `state` lists lead to a file."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
-        self._sources = sources
+        self._sources, overviews = sources, Overviews()
+        self._readers: dict[str, Callable[[Path], Json]] = {
+            "glance": overviews.glance,
+            "overview": overviews.whole,
+            "listing": read_listing,
+        }
         self._answers: dict[tuple[object, Path], tuple[str, bytes]] = {}
         self._locks: dict[tuple[object, Path], asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -41,14 +46,15 @@ class Viewer:
         """Work out the first page while the user is still opening it. That page shows any error."""
         if not (first := self._sources[0]).is_training:
             with suppress(ManyturnError):
-                await self._remembered(read_overview, first.path, [first.path])
+                for what in ("glance", "overview"):
+                    await self._remembered(self._readers[what], first.path, [first.path])
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[_guarded])
         app.on_response_prepare.append(_add_headers)
         app.router.add_get("/", self._page)
         app.router.add_get("/api/state", self._state)
-        app.router.add_get("/api/{what:overview|listing|training}", self._figures)
+        app.router.add_get("/api/{what:glance|overview|listing|training}", self._figures)
         app.router.add_get("/api/{what:episodes|previews}", self._episodes)
         app.router.add_get("/api/search", self._search)
         return app
@@ -62,8 +68,7 @@ class Viewer:
     async def _figures(self, request: web.Request) -> web.Response:
         if (what := request.match_info["what"]) != "training":
             path = self._run(request)
-            read = read_overview if what == "overview" else read_listing
-            return _json(await self._remembered(read, path, [path]))
+            return _json(await self._remembered(self._readers[what], path, [path]))
         for source in self._sources:
             if source.is_training and source.name == request.query.get("run"):
                 return _json(await self._remembered(read_curves, source.path, source.files()))

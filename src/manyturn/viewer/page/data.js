@@ -40,6 +40,11 @@ export function overview(run) {
   return once("overview", run, "", () => saved?.runs[run].overview ?? ask("overview", { run }));
 }
 
+// The first figures of the overview, which a large run gives sooner than the rest.
+export function glance(run) {
+  return saved ? overview(run) : ask("glance", { run });
+}
+
 export function training(run) {
   return once("training", run, "", () => saved?.training ?? ask("training", { run }));
 }

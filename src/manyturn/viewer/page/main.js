@@ -47,7 +47,9 @@ async function show({ following = false } = {}) {
   try {
     if (!view)
       throw new Error("This address names a run or a view that is not here. Choose one above.");
-    const data = await view.load(place);
+    const data = await view.load(place, following);
+    const again = () => turn === latest && show({ following: true });
+    data?.pending?.then(again, again);
     same = data?.same && location.hash + data.same;
     if (turn !== latest) return;
     content = following && same && same === last.same ? null : view.draw(data, place, source);

@@ -1,6 +1,6 @@
 // A run's first page: the finding, then the evidence for it.
 
-import { overview } from "./data.js";
+import { glance, overview } from "./data.js";
 import { h, icon } from "./dom.js";
 import { armsCard, contrastsCard } from "./forest.js";
 import { MISSING, count, dollars, number, percent, sum } from "./format.js";
@@ -9,9 +9,19 @@ import { link } from "./route.js";
 import { costCard } from "./scatter.js";
 import { card, color, fold, headline, stat, tiles } from "./widgets.js";
 
-export const overviewView = { load: ({ run }) => overview(run), draw };
+export const overviewView = { load, draw };
 
 const SHOWN_NOTES = 2;
+const PATIENCE_MS = 200;
+const NOTHING_YET = { caveats: [], kinds: [], charts: [], tables: [] };
+
+async function load({ run }, following) {
+  const pending = overview(run);
+  const slow = new Promise((resolve) => setTimeout(resolve, PATIENCE_MS));
+  const early = async () => ({ ...NOTHING_YET, ...(await glance(run)), pending });
+  const whole = await (following ? pending : Promise.race([pending, slow]));
+  return whole ?? Promise.race([pending, early()]);
+}
 
 function draw(found, { run }) {
   const { arms, example } = found;
@@ -35,7 +45,7 @@ function draw(found, { run }) {
         h("div.stack", armsCard(arms, run), contrastsCard(found.contrasts, arms)),
         costCard(arms),
       ),
-    kindsCard(found, run),
+    found.pending ? h("div.skeleton", h("i")) : kindsCard(found, run),
     found.charts.length > 0 && [
       h("h2.section", "Along the conversation"),
       found.charted_arms < arms.length &&
