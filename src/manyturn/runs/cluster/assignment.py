@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message
 from manyturn.envs.tools.station import GRACE_S
 from manyturn.models.http.limiter import Limiter
+from manyturn.runs.cluster.line import Place
 from manyturn.runs.cluster.wire import Stream, portable
 from manyturn.runs.recording import Recorder
 
@@ -118,27 +120,35 @@ class Assignment:
             del self._serving[ticket]
             self._saving.discard(task)
 
-    async def _claim(self, ticket: int, key: str, unless_stored: bool) -> None:
+    async def _claim(self, ticket: int, key: str, server: str, unless_stored: bool) -> None:
         """To the driver's recorder, the worker is a model that is slow to answer."""
         recorder = self._services.recorder
         if unless_stored and (stored := await recorder.stored(key)):
             return self._answer(ticket, stored)
-        owed = self._owed[ticket] = asyncio.get_running_loop().create_future()
-        await recorder.fresh(key, _Owed(lambda: self._answer(ticket, None), owed), (), Options())
+        await recorder.fresh(key, _Owed(partial(self._grant, ticket, server)), (), Options())
         return None
 
+    async def _grant(self, ticket: int, server: str) -> Reply:
+        self._answer(ticket, await self._acquire(server) if server else None)
+        self._owed[ticket] = asyncio.get_running_loop().create_future()
+        return await self._owed[ticket]
+
+    async def _acquire(self, model: str) -> Place:
+        limiter = self._services.limiters[model]
+        ticket = await limiter.acquire()
+        self._places.append(limiter)
+        return Place(ticket, time.monotonic() - limiter.last_success)
+
     async def _do(self, name: str, arguments: tuple[Any, ...]) -> object:
-        recorder, limiters, models = self._services
-        match name, *arguments:
-            case "find", key:
+        recorder, _, models = self._services
+        match name, arguments:
+            case "find", [key]:
                 return await recorder.find(key)
-            case "save", replies:
+            case "save", [replies]:
                 await recorder.save(replies)
-            case "acquire", model:
-                ticket = await limiters[model].acquire()
-                self._places.append(limiters[model])
-                return ticket, time.monotonic() - limiters[model].last_success
-            case "reply", key, messages, options:
+            case "acquire", [model]:
+                return await self._acquire(model)
+            case "reply", [key, messages, options]:
                 return await models[key].reply(messages, replace(options, session=self._session))
         return None
 
@@ -158,10 +168,8 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True)
 class _Owed:
-    grant: Callable[[], None]
-    paid: asyncio.Future[Reply]
+    grant: Callable[[], Awaitable[Reply]]
     answers_in_bursts = True
 
     async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
-        self.grant()
-        return await self.paid
+        return await self.grant()

@@ -94,8 +94,11 @@ class _Venue:
         if isinstance(error, FatalError | InputError):
             raise error
         if notes:
-            vars(around.__self__).update(notes)  # type: ignore[union-attr]
-        return placed(episode or failed(error), job)  # type: ignore[arg-type]
+            vars(getattr(around, "__self__", None)).update(notes)
+        if episode is None:
+            assert isinstance(error, Exception)
+            episode = failed(error)
+        return placed(episode, job)
 
     async def _attempt(self, content: bytes, replies: "_Replies") -> Ended:
         crew = await self._driver.crew(weights=self._weights)

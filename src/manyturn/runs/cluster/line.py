@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,13 +17,20 @@ from manyturn.runs.cluster.wire import Stream
 from manyturn.runs.recording import Recorder
 
 
+class Place(NamedTuple):
+    """Leave from the driver's limiter for one request."""
+
+    ticket: int
+    since_success_s: float
+
+
 class Line:
     """One job's requests to the driver, where an `Assignment` serves them."""
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
-        self.claims: dict[str, int] = {}
-        """The ticket of each call that this job has leave to make, by the key of its reply."""
+        self.claims: dict[str, tuple[int, Place | None]] = {}
+        """Each call that this job has leave to make, with its ticket, by the key of its reply."""
         self._tickets = count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
 
@@ -39,13 +46,14 @@ class Line:
         finally:
             del self._waiting[ticket]
 
-    async def claim(self, key: str, *, unless_stored: bool) -> Reply | None:
+    async def claim(self, key: str, server: str, *, unless_stored: bool) -> Reply | None:
         """The stored reply, or else leave to make the call, which no other job then gets."""
         ticket = next(self._tickets)
-        stored: Reply | None = await self.ask("claim", key, unless_stored, ticket=ticket)
-        if stored is None:
-            self.claims[key] = ticket
-        return stored
+        answer = await self.ask("claim", key, server, unless_stored, ticket=ticket)
+        if isinstance(answer, Reply):
+            return answer
+        self.claims[key] = ticket, answer
+        return None
 
     def answered(self, ticket: int, value: object, error: BaseException | None) -> None:
         if (answer := self._waiting.get(ticket)) and not answer.done():
@@ -57,8 +65,14 @@ LINE: ContextVar[Line] = ContextVar("line")
 
 
 class RemoteRecorder(Recorder):
-    def __init__(self) -> None:
-        """It has no store and no budget of its own."""
+    """It has no store and no budget. A `server` has its first place granted with each claim."""
+
+    def __init__(self, server: str = "") -> None:
+        self._server = server
+
+    def wrap(self, model: Model, version: str, arm_id: str) -> Model:
+        server = getattr(model, "identity", "") if hasattr(model, "answers_in_bursts") else ""
+        return Recorder.wrap(RemoteRecorder(server), model, version, arm_id)
 
     async def find(self, key: str) -> Reply | None:
         found: Reply | None = await LINE.get().ask("find", key)
@@ -68,7 +82,7 @@ class RemoteRecorder(Recorder):
         await LINE.get().ask("save", replies)
 
     async def stored(self, key: str) -> Reply | None:
-        return await LINE.get().claim(key, unless_stored=True)
+        return await LINE.get().claim(key, self._server, unless_stored=True)
 
     async def fresh(
         self, key: str, model: Model, messages: Sequence[Message], options: Options
@@ -76,9 +90,10 @@ class RemoteRecorder(Recorder):
         """It does not wait for the commit: the driver answers this job nothing more before that."""
         line = LINE.get()
         if key not in line.claims:
-            await line.claim(key, unless_stored=False)
-        ticket = line.claims.pop(key)
-        token = SHARED.set(_RemoteLimiter(line, str(getattr(model, "identity", ""))))
+            await line.claim(key, self._server, unless_stored=False)
+        ticket, place = line.claims.pop(key)
+        limiter = _RemoteLimiter(line, str(getattr(model, "identity", "")), place)
+        token = SHARED.set(limiter)
         try:
             reply = await model.reply(messages, options)
             if not reply.calls:
@@ -89,18 +104,21 @@ class RemoteRecorder(Recorder):
             raise
         finally:
             SHARED.reset(token)
+            if limiter.unused:
+                limiter.release()
         return reply
 
 
 class _RemoteLimiter(Limiter):
-    def __init__(self, line: Line, model: str) -> None:
+    def __init__(self, line: Line, model: str, place: Place | None) -> None:
         super().__init__()
-        self._line, self._model = line, model
+        self._line, self._model, self.unused = line, model, place
 
     async def acquire(self) -> int:
-        ticket, since_success_s = await self._line.ask("acquire", self._model)
-        self.last_success = time.monotonic() - since_success_s
-        return int(ticket)
+        place, self.unused = self.unused, None
+        granted: Place = place or await self._line.ask("acquire", self._model)
+        self.last_success = time.monotonic() - granted.since_success_s
+        return granted.ticket
 
     def release(self) -> None:
         self._line.stream.say("release", self._model)

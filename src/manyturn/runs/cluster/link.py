@@ -14,10 +14,12 @@ from ray.exceptions import RayError
 from manyturn.core.errors import FatalError, ManyturnError
 from manyturn.core.messages import Message
 from manyturn.runs.cluster.assignment import Assignment, Ended, Services
-from manyturn.runs.cluster.wire import Outbox, Stream
+from manyturn.runs.cluster.wire import Frame, Outbox, Stream
 from manyturn.runs.cluster.worker import NOTICES, Worker
 
 _Actor = ray.remote(Worker)
+_PASSES_TO_ANSWER = 10
+"""Of the event loop: enough to commit, answer, and start a job in place of one that ended."""
 
 
 class WorkerLostError(ManyturnError):
@@ -47,7 +49,7 @@ class Link:
         self.ready, self.jobs, self.host = False, 0, ""
         self.lost: WorkerLostError | None = None
         self._on_change, self._warn = on_change, warn
-        self._outbox, self._numbers = Outbox(), count(NOTICES + 1)
+        self._outbox, self._batches, self._numbers = Outbox(), count(), count(NOTICES + 1)
         self._assignments: dict[int, Assignment] = {}
         self._opened: dict[int, asyncio.Task[None]] = {}
         self._one_at_a_time = asyncio.Lock()
@@ -107,25 +109,35 @@ class Link:
                 return
             self.ready = True
             self._on_change(self)
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._send())
-                group.create_task(self._receive())
+            while True:
+                self._hear(await self._exchange())
+                for _ in range(_PASSES_TO_ANSWER):
+                    await asyncio.sleep(0)
         except Exception as error:
-            self._lose(
-                _last_line(error.exceptions[0] if isinstance(error, ExceptionGroup) else error)
-            )
+            self._lose(_last_line(error))
+
+    async def _exchange(self) -> list[Frame]:
+        """One call carries the answers there and the next requests back."""
+        call = self.actor.exchange.remote(next(self._batches), self._outbox.take_now())
+        meanwhile = asyncio.create_task(self._send())
+        try:
+            frames: list[Frame] = await call
+        finally:
+            meanwhile.cancel()
+        return frames
 
     async def _send(self) -> None:
-        while True:  # One call at a time, which keeps the frames in order.
-            await self.actor.send.remote(await self._outbox.take())
+        with contextlib.suppress(RayError):  # The exchange fails too.
+            while True:
+                frames = await self._outbox.take()
+                await self.actor.send.remote(next(self._batches), frames)
 
-    async def _receive(self) -> None:
-        while True:
-            for number, data in await self.actor.receive.remote():
-                if number == NOTICES:
-                    self._warn(data.decode())
-                elif assignment := self._assignments.get(number):
-                    assignment.hear(data)
+    def _hear(self, frames: list[Frame]) -> None:
+        for number, data in frames:
+            if number == NOTICES:
+                self._warn(data.decode())
+            elif assignment := self._assignments.get(number):
+                assignment.hear(data)
 
     def _lose(self, reason: str) -> WorkerLostError:
         if self.lost is None:

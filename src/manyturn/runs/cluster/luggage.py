@@ -24,7 +24,7 @@ _INSTALLED = tuple(
 )
 _PACKAGES = re.compile(r"[\\/](site|dist)-packages\b")
 _DATABASES = (".db", ".sqlite", ".sqlite3")
-_PROVIDERS = {
+_PROVIDERS: dict[str, str | tuple[str, ...]] = {
     "openai": "OPENAI_",
     "anthropic": "ANTHROPIC_",
     "openrouter": "OPENROUTER_",

@@ -73,7 +73,7 @@ class Node:
 def _start(join: str | None, cpus: int | None, folder: str) -> Any:
     from ray._private import node, parameter
 
-    class WithoutApiServer(node.Node):
+    class WithoutApiServer(node.Node):  # type: ignore[misc]
         def start_api_server(self, **_: object) -> None:
             pass
 

@@ -26,6 +26,9 @@ class Outbox:
 
     async def take(self) -> list[Frame]:
         await self._filled.wait()
+        return self.take_now()
+
+    def take_now(self) -> list[Frame]:
         self._filled.clear()
         frames, self._frames = self._frames, []
         return frames

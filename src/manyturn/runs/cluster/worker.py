@@ -34,6 +34,8 @@ class Worker:
 
     def __init__(self) -> None:
         self._outbox, self._quarters = Outbox(), Quarters()
+        self._batch = 0
+        self._early: dict[int, list[Frame]] = {}
         self._plans: dict[int, tuple[Plan, ThisProcess]] = {}
         self._jobs: dict[int, tuple[Line, asyncio.Task[Ended]]] = {}
 
@@ -59,7 +61,23 @@ class Worker:
             return describe(error)
         return None
 
-    async def send(self, frames: list[Frame]) -> None:
+    async def send(self, batch: int, frames: list[Frame]) -> None:
+        self._early[batch] = frames  # Ray may start calls in any order.
+        while self._batch in self._early:
+            self._hear(self._early.pop(self._batch))
+            self._batch += 1
+
+    async def exchange(self, batch: int, frames: list[Frame]) -> list[Frame]:
+        await self.send(batch, frames)
+        return await self._outbox.take()
+
+    async def close(self) -> None:
+        try:
+            await parcel.held.aclose()
+        finally:
+            self._quarters.close()
+
+    def _hear(self, frames: list[Frame]) -> None:
         for number, data in frames:
             line, task = self._jobs.get(number) or (Line(Stream(number, self._outbox)), None)
             try:
@@ -76,15 +94,6 @@ class Worker:
                     line.answered(ticket, value, failure)
                 case ("cancel",) if task:
                     task.cancel()
-
-    async def receive(self) -> list[Frame]:
-        return await self._outbox.take()
-
-    async def close(self) -> None:
-        try:
-            await parcel.held.aclose()
-        finally:
-            self._quarters.close()
 
     async def _play(self, line: Line, plan_number: int, content: bytes) -> Ended:
         def on_reply(reply: Reply) -> None:
