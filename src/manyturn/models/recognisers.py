@@ -138,7 +138,7 @@ class _Whisper(_Recogniser):
             raise InputError(f"hf:{name} has no language {language!r}. {suggest(language, known)}")
         self._settings = {"language": language, "task": "transcribe"} if languages else {}
         self.name = self._source.name
-        self.identity = f"recogniser:hf:{self._source.revision()}:{language}"
+        self.identity = f"recogniser:whisper:{self._source.revision()}:{language}"
         self._thread: TorchThread | None = None
         self._loaded: tuple[Any, Any] | None = None
 
@@ -172,6 +172,7 @@ class _Whisper(_Recogniser):
                 inputs.to(model.device, model.dtype),
                 max_new_tokens=16 + _TOKENS_A_SECOND * len(samples) // RATE,
                 do_sample=False,
+                return_timestamps=True,  # Without, it may stop for good after the first sentence.
                 **self._settings,
             )
             return str(processor.batch_decode(ids, skip_special_tokens=True)[0]).strip()
