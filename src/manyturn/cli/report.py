@@ -37,7 +37,11 @@ def report(
 
 
 def _has_scores(findings: "Findings") -> bool:
-    return bool(findings.pairs) or any(arm.scored for arm in findings.arms)
+    """A recorded call has no score, but its turn-taking figures are a result."""
+    from manyturn.runs.listening import OVERLAP_RATE
+
+    timed = (OVERLAP_RATE in each.metrics for arm in findings.arms for each in arm.unscored)
+    return bool(findings.pairs) or any(arm.scored for arm in findings.arms) or any(timed)
 
 
 def _save_page(run: Path, html: Path) -> Exit:
