@@ -133,8 +133,6 @@ class _RemoteLimiter(Limiter):
 class Relayed:
     """A model that stays with the driver, such as the weights in training."""
 
-    TRAITS = ("name", "identity", "keeps_session", "replayable", "weighs_choices", "varies")
-
     def __init__(self, key: int, traits: Mapping[str, object]) -> None:
         self._key = key
         vars(self).update(traits)

@@ -92,11 +92,21 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             return _loader, (id(value), kind, (value.source,) if kind is Toolset else ())
         if kind is not App and inspect.iscoroutinefunction(getattr(kind, "reply", None)):
             parcel.models[id(value)] = value
-            traits = {name: getattr(value, name) for name in Relayed.TRAITS if hasattr(value, name)}
-            return Relayed, (id(value), traits)
+            return Relayed, (id(value), _traits(value))
         if isinstance(value, type | FunctionType) and (target := _user_target(value)):
             return _user_value, (target,)
         return super().reducer_override(value)
+
+
+def _traits(model: Model) -> dict[str, object]:
+    """Its names and its flags. Other text might be a key, and its rate is limited where it is."""
+    traits: dict[str, object] = {}
+    for name in dir(model):
+        if not name.startswith("_") and name != "answers_in_bursts":
+            with contextlib.suppress(Exception):  # A property of the user's may raise anything.
+                if isinstance(value := getattr(model, name), bool) or name in ("name", "identity"):
+                    traits[name] = value
+    return traits
 
 
 def _user_target(value: Any) -> str | None:
