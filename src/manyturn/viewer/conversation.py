@@ -33,12 +33,12 @@ class Conversations:
 
     def preview(self, key: str) -> dict[str, Json] | None:
         episode = episode_at(self._sql, self._judged, slot_of(key))
-        return episode and _preview(episode)
+        return _preview(episode) if episode else None
 
     def whole(self, key: str) -> dict[str, Json] | None:
         slot = slot_of(key)
         episode = episode_at(self._sql, self._judged, slot)
-        return episode and self._whole(slot, episode)
+        return self._whole(slot, episode) if episode else None
 
     def _whole(self, slot: Slot, episode: Episode) -> dict[str, Json]:
         pool = _Pool(episode.messages)

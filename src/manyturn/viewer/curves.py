@@ -67,7 +67,7 @@ def _content(path: Path) -> bytes:
 
 
 def _steps(path: Path) -> Iterator[tuple[int, dict[str, float]]]:
-    lines = _content(path).split(b"\n") if path.exists() else []
+    lines = _content(path).splitlines(keepends=True) if path.exists() else []
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -75,7 +75,7 @@ def _steps(path: Path) -> Iterator[tuple[int, dict[str, float]]]:
             figures = msgspec.json.decode(line, type=dict[str, float | None])
             step = int(figures.pop("step", None) or number)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            if number == len(lines):  # It is being written.
+            if not line.endswith((b"\n", b"\r")):  # It is being written.
                 return
             raise InputError(
                 f"{path}, line {number}, holds no step's figures ({error}). Mend or delete it."

@@ -25,7 +25,11 @@ export function blamePanel(episode) {
   const words = [
     h("h3", blame.title),
     h("p", where),
-    h("p.muted", blame.evidence),
+    h(
+      "p.muted",
+      blame.evidence,
+      blame.temperature !== null && ` Replays ran at temperature ${blame.temperature}.`,
+    ),
     blame.fact && h("blockquote", { dir: "auto" }, blame.fact.text),
     h("p.muted", "Try ", h("span.remedy", blame.remedy)),
   ];

@@ -29,7 +29,11 @@ function draw(found, { run }) {
   const twin = example && { view: "task", run, ...example, arms: example.arms.join(",") };
   const actions = [
     twin && h("a.button.primary", { href: link(twin) }, "Read a failure", icon("arrow")),
-    h("a.button", { href: link({ view: "episodes", run }) }, "Browse episodes"),
+    h(
+      twin || found.pending ? "a.button" : "a.button.primary",
+      { href: link({ view: "episodes", run }) },
+      "Browse episodes",
+    ),
   ];
   return h(
     "div.page",
