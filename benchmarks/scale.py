@@ -1,8 +1,8 @@
 """Ten times the usual size: what `eval`, `report`, `export` and `view` cost, and what is refused.
 
-python benchmarks/scale.py [--only many|long|limits] [--runs N] [--json]
+python benchmarks/scale.py [--only many|long|limits] [--episodes N] [--runs N] [--json]
 
-many: 10,000 and 100,000 episodes, each task in one message and over three turns.
+many: 100,000 episodes and a tenth of that, each task in one message and over three turns.
 long: one task in one message and over 100 and 1,000 turns.
 limits: input past a stated limit, with the address space capped. The server is a mock.
 Start-up counts in every figure, and the row of 2 episodes shows what it is.
@@ -24,7 +24,7 @@ from urllib.request import ProxyHandler, build_opener
 from _shared import cpu_name
 from _wire import MANYTURN, interleaved, measure, mock, show, write_tasks
 
-SIZES = {"many": [(1, 3), (5_000, 3), (50_000, 3)], "long": [(1, 3), (1, 100), (1, 1_000)]}
+PARTS = ("many", "long", "limits")
 CAP_BYTES = 2**30
 COMMANDS = ("eval", "report", "export", "view")
 
@@ -137,19 +137,24 @@ def refusal(arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=[*SIZES, "limits"])
+    parser.add_argument("--only", choices=PARTS)
+    parser.add_argument("--episodes", type=int, default=100_000, help="the most, for many")
     parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
+    sizes = {
+        "many": [(1, 3), (arguments.episodes // 20, 3), (arguments.episodes // 2, 3)],
+        "long": [(1, 3), (1, 100), (1, 1_000)],
+    }
     results = {"cpu": cpu_name(), "runs": arguments.runs}
     with mock() as (url, _), tempfile.TemporaryDirectory() as folder:
-        for part in [arguments.only] if arguments.only else [*SIZES, "limits"]:
+        for part in [arguments.only] if arguments.only else PARTS:
             if part == "limits":
                 cases = oversized(Path(folder), url)
                 cases = {name: partial(refusal, given) for name, given in cases.items()}
             else:
                 cases = {
-                    f"{2 * n:,} x {turns}": partial(run, url, n, turns) for n, turns in SIZES[part]
+                    f"{2 * n:,} x {turns}": partial(run, url, n, turns) for n, turns in sizes[part]
                 }
             results[part] = interleaved(cases, arguments.runs)
     show(results, as_json=arguments.json)
