@@ -49,7 +49,7 @@ def test_a_script_gives_its_checks_by_turn_a_trend_and_survival(report):
     assert curve["trend"]["effective_values"] < curve["trend"]["values"] == 120
     assert arm["survival"]["by_turn"] == pytest.approx([1, 1, 0.75, 0.5, 0.25, 0])
     assert "The score falls by 25.0 points a turn" in text
-    assert "script: score – 100.0 75.0 50.0 25.0 0.0" in text
+    assert "script: grade – 100.0 75.0 50.0 25.0 0.0" in text
 
 
 def test_an_echo_or_a_question_is_no_attempt_and_an_early_guess_is_one(report):

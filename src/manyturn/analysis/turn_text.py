@@ -121,7 +121,7 @@ def _where(point: Point) -> str:
 def _curves(label: str, arm: TurnFigures) -> Iterator[tuple[str, Curve, Callable[[float], str]]]:
     # While a request arrives in pieces, a right reply that is no attempt only echoes a fact.
     if arm.score_by_turn and (arm.score_by_turn.trend or arm.early_attempts):
-        yield f"{label}: score", arm.score_by_turn, points
+        yield f"{label}: grade", arm.score_by_turn, points
     if arm.reply_chars and _grows(arm.reply_chars):
         yield f"{label}: characters", arm.reply_chars, "{:,.0f}".format
     if arm.drift:
