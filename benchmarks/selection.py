@@ -1,6 +1,6 @@
 """The time and memory of `data select`, and its near duplicates against exact Jaccard.
 
-python benchmarks/selection.py [--conversations N] [--limit N] [--data FOLDER]
+python benchmarks/selection.py [--conversations N] [--keep N] [--data FOLDER]
 
 The log is generated: three exchanges of about 250 words in all, under one system prompt, with
 planted copies, faults and test problems. Start-up, reading and writing the run all count.
@@ -72,12 +72,12 @@ def write_log(folder, count):
     return Counter(kinds)
 
 
-def at_scale(count, limit):
+def at_scale(count, keep):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         planted = write_log(folder, count)
         flags = ["--against", folder / "test.jsonl", "--out", folder / "out.db", "--json"]
-        flags += ["--limit", limit] if limit else []
+        flags += ["--keep", keep] if keep else []
         costs, printed = measure([*MANYTURN, "data", "select", folder / "log.jsonl", *flags])
         counts = json.loads(printed)
         return {
@@ -129,10 +129,10 @@ def against_jaccard(data):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--conversations", type=int, default=100_000)
-    parser.add_argument("--limit", type=int, help="by default, all that pass are written")
+    parser.add_argument("--keep", type=int, help="by default, all that pass are written")
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared/data")
     arguments = parser.parse_args()
-    found = {"cpu": cpu_name(), "at scale": at_scale(arguments.conversations, arguments.limit)}
+    found = {"cpu": cpu_name(), "at scale": at_scale(arguments.conversations, arguments.keep)}
     if arguments.data.is_dir():
         found["against exact Jaccard"] = against_jaccard(arguments.data)
     print(json.dumps(found, indent=2))

@@ -5,13 +5,12 @@ import inspect
 import io
 import json
 import re
-import tempfile
+import runpy
 from importlib import import_module
 from pathlib import Path
 
 import msgspec
 
-import manyturn as mt
 from manyturn import cli
 from manyturn.cli.listing import as_typed
 from manyturn.training.recipe import Recipe
@@ -24,8 +23,9 @@ Every command, spec and public name. `make reference` writes this page from the 
 
 - [Commands](#commands): `manyturn COMMAND --help` prints the same.
 - [Specs](#specs): `manyturn list KIND` prints the same, with the parts that other packages add.
-- [Python](#python). Recipe keys are in [Training](training.md#keys), and JSON keys in
-  [Runs](runs.md).
+- [Python](#python): a member that is not listed here is internal.
+
+Recipe keys are in [Training](training.md#keys), and the keys of `--json` on each command's page.
 """
 
 
@@ -57,7 +57,12 @@ def members(value):
         return list(inspect.signature(value).parameters)
     fields = value.__struct_fields__ if issubclass(value, msgspec.Struct) else ()
     own = [*fields, *inspect.get_annotations(value), *sorted(vars(value))]
-    return [member for member in dict.fromkeys(own) if not member.startswith("_")]
+    return [member for member in dict.fromkeys(own) if is_public(value, member)]
+
+
+def is_public(owner, member):
+    said = getattr(vars(owner).get(member), "__doc__", None) or ""
+    return not member.startswith("_") and not said.startswith("Internal:")
 
 
 def cell(text):
@@ -109,18 +114,6 @@ def recipe_keys(table, prefix=""):
                 yield from recipe_keys(each, f"{prefix}{field.name}.")
 
 
-def json_keys():
-    """The keys that a small run gives."""
-    with tempfile.TemporaryDirectory() as folder:
-        run = Path(folder, "run.db")
-        mt.evaluate("recall:n=2,level=easy", lambda messages: "", out=run, progress=False)
-        report = printed("report", run)
-        cli.run(["export", str(run), "--out", str(lines := Path(folder, "run.jsonl"))])
-        episode = json.loads(lines.read_text("utf-8").splitlines()[0])
-    arm, contrast = report["arms"][0], report["contrasts"][0]
-    return {"report": report, "report arm": arm, "report contrast": contrast, "export": episode}
-
-
 def surface():
     for module, name, value in public_names():
         yield f"{module.__name__}.{name}: {' '.join(members(value))}"
@@ -129,13 +122,13 @@ def surface():
     for kind, parts in printed("list").items():
         yield from (f"{kind} {part['name']}: {' '.join(part['options'])}" for part in parts)
     yield from (f"recipe key {key}" for key in recipe_keys(msgspec.inspect.type_info(Recipe)))
-    yield from (f"json {name}: {' '.join(keys)}" for name, keys in json_keys().items())
+    yield from runpy.run_path(ROOT / "docs" / "outputs.py")["surface"](printed)
 
 
 def files():
     pages = {"docs/reference.md": reference(), "tests/samples/public.txt": surface()}
     return {
-        ROOT / name: "".join(f"{line.rstrip()}\n" for line in lines)
+        ROOT / name: "".join(f"{line.rstrip(' ')}\n" for line in lines)
         for name, lines in pages.items()
     }
 

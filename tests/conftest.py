@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from manyturn.cli import run
+from manyturn.core import registry
 from support.needs import SHARED_DATA, need
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -30,6 +31,14 @@ def _short_collections():
 def _own_state(tmp_path_factory):
     """Which runs a user made is noted in their home, where the tests must leave nothing."""
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture
+def only_built_in(monkeypatch):
+    """Hides the parts that other tests have registered in this process."""
+    for kind, name, factory in registry.registered():
+        if not str(getattr(factory, "__module__", "")).startswith("manyturn."):
+            monkeypatch.delitem(registry._registered[kind], name)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from support.fakes import FakeModel, remembers, sum_tasks
 from support.needs import ROOT
 
 
-def test_the_public_surface_and_the_reference_are_the_committed_ones():
+def test_the_public_surface_and_the_reference_are_the_committed_ones(only_built_in):
     for path, text in runpy.run_path(ROOT / "docs" / "make_reference.py")["files"]().items():
         assert text == path.read_text("utf-8"), "If the change is meant, run: make reference"
 

@@ -97,7 +97,7 @@ def test_the_training_guide_leads_from_a_csv_file_to_a_served_model(cli, tmp_pat
             proxy.terminate()
 
 
-def test_every_spec_in_the_catalogue_of_methods_exists(cli):
+def test_every_spec_in_the_catalogue_of_methods_exists(cli, only_built_in):
     parts = json.loads(cli("list", "--json").out)
     sections = re.split(r"^## (.+)", (ROOT / "docs" / "methods.md").read_text("utf-8"), flags=re.M)
     named = [

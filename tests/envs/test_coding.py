@@ -161,7 +161,7 @@ async def test_doing_nothing_earns_nothing(name):
     for task in TASKS[name](n=2, level="easy"):
         unchanged = task.meta.get("starter", "SELECT 1")
         for reply in ("I cannot.", unchanged):
-            episode = await play("attempts:n=2", task, FakeModel(reply))
+            episode = await play("attempts:attempts=2", task, FakeModel(reply))
             assert (episode.score.value, episode.rewards) == (0, [0, 0])
             assert not any(line in "".join(said(episode)) for line in task.answer.split("\n"))
 
@@ -190,7 +190,7 @@ POSITIVE, WHOLE = "def sign(x): return 1", "def sign(x): return (x > 0) - (x < 0
 
 async def test_rewards_follow_progress_and_feedback_shows_only_the_examples():
     model = FakeModel(POSITIVE, "Sorry.", "def sign(x): raise ValueError(x)", WHOLE)
-    episode = await play("attempts:n=5", OWN, model)
+    episode = await play("attempts:attempts=5", OWN, model)
     assert episode.rewards == [0.25, 0, -0.25, 1]
     assert episode.score.metrics["attempts_to_pass"] == 4
     _, first, second, third = said(episode)

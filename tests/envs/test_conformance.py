@@ -337,6 +337,10 @@ def test_the_command_exits_with_1_and_gives_cause_and_remedy(cli, tmp_path):
     result = cli("check", "py:loose.py:Lock,digits=20")
     assert result.status == 1
     assert "FAILED seed: Played again" in result.text and "random.Random(seed)" in result.text
+    result = cli("check", "py:loose.py:Lock,digits=20", "--json")
+    ((failure,),) = (each["failures"] for each in json.loads(result.out)["protocols"])
+    assert (result.status, failure["check"]) == (1, "seed")
+    assert "random.Random(seed)" in failure["problem"]
 
 
 def test_the_command_runs_the_user_s_tools_only_when_it_may(cli, tmp_path):

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 
-from manyturn.cli.output import Exit
+from manyturn.cli.output import Exit, print_json
 from manyturn.core.errors import FatalError, ModelError
 from manyturn.core.text import printable
 
@@ -20,6 +20,7 @@ def check(
     side_effects: bool = False,
     trust: bool = False,
     no_sandbox: bool = False,
+    json: bool = False,
 ) -> Exit:
     """Check that an environment repeats, forks, ends, and frees what it holds.
 
@@ -33,11 +34,11 @@ def check(
         side_effects: Allow calls, many times over, to tools that are not declared replayable.
         trust: Allow the task file to name code to run.
         no_sandbox: Run the code that a model writes unconfined, with all your rights.
+        json: Print JSON.
     """
     import asyncio
 
-    from manyturn.envs.conformance import CHECKS
-    from manyturn.runs.checking import check_protocols
+    from manyturn.runs.checking import Checked, check_protocols
     from manyturn.runs.plan import check_counts
     from manyturn.runs.taskset import load_tasks
     from manyturn.sandbox.permission import confinement
@@ -45,21 +46,23 @@ def check(
     check_counts(limit=limit)
     results = sys.stdout
 
-    async def work() -> Exit:
-        status = Exit.DONE
+    async def work() -> list[Checked]:
+        found = []
         chosen = load_tasks(tasks, limit=limit, trust=trust, protocols=protocol or ())
-        async for name, count, failures in check_protocols(
+        async for checked in check_protocols(
             chosen, protocol or (), model=model, user=user, tools=tools, side_effects=side_effects
         ):
-            verdict = "FAILED" if failures else f"passed ({', '.join(CHECKS)})"
-            lines = [f"{name}, on {count} task{'s' * (count > 1)}: {verdict}", *map(str, failures)]
-            print(printable("\n  ".join(lines)), file=results, flush=True)
-            status = Exit.GATE_FAILED if failures else status
-        return status
+            found.append(checked)
+            if not json:
+                print(printable("\n  ".join(checked.lines())), file=results, flush=True)
+        return found
 
     # What the user's own code prints is not a result.
     with confinement(not no_sandbox), contextlib.redirect_stdout(sys.stderr):
         try:
-            return asyncio.run(work())
+            found = asyncio.run(work())
         except ModelError as error:
             raise FatalError(str(error)) from error
+    if json:
+        print_json({"protocols": [checked.to_dict() for checked in found]})
+    return Exit.GATE_FAILED if any(checked.failures for checked in found) else Exit.DONE

@@ -33,7 +33,7 @@ class Options(Struct, frozen=True, kw_only=True):
     """Scratch space that lasts for one episode, for models that keep state. `rollout` makes it."""
 
     def request(self) -> dict[str, Json]:
-        """The settings that were given and that can change the reply."""
+        """Internal: the settings that were given and that can change the reply."""
         return {
             name: list(value) if isinstance(value, tuple) else value
             for name in _REQUEST_FIELDS

@@ -68,7 +68,7 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
 
     @cached_property
     def digest(self) -> str:
-        """The hash under which the message is stored."""
+        """Internal: the hash under which the message is stored."""
         return digest(self)
 
     @classmethod

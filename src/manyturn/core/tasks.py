@@ -24,12 +24,12 @@ class ScriptTurn(Struct, frozen=True, omit_defaults=True):
 
     @property
     def checked(self) -> bool:
-        """Whether the reply to this message is scored."""
+        """Internal: whether the reply to this message is scored."""
         return self.answer is not None or self.scorer is not None
 
     @property
     def fixed(self) -> bool:
-        """Whether this is history as written, which the model is not asked for."""
+        """Internal: whether this is history as written, which the model is not asked for."""
         return self.assistant is not None and not self.checked
 
 
@@ -74,7 +74,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     """The images and recordings of each shard in turn, or nothing if no shard has any."""
 
     def checks(self) -> tuple["Task", ...]:
-        """What gets scored: the task itself, or one task for each checked turn of its script."""
+        """Internal: what gets scored, the task itself or one task for each checked turn."""
         if not self.turns:
             return (self,)
         return tuple(

@@ -11,7 +11,7 @@ from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Env, Model
 from manyturn.core.messages import Json, Message
-from manyturn.envs.conformance import Failure, find_failures
+from manyturn.envs.conformance import CHECKS, Failure, find_failures
 from manyturn.envs.conformance.arbitrary import Arbitrary
 from manyturn.envs.making import make_env
 from manyturn.envs.tools.env import ToolEnv
@@ -21,12 +21,21 @@ from manyturn.runs.taskset import TaskSet
 from manyturn.scorers.judging.scorer import JudgeModel, Session, judging_in
 
 
-class Verdict(NamedTuple):
+class Checked(NamedTuple):
     """What the check of one protocol found."""
 
     protocol: str
     tasks: int
     failures: list[Failure]
+
+    def to_dict(self) -> dict[str, Json]:
+        failures = [{"check": each.check, "problem": each.problem} for each in self.failures]
+        return {"protocol": self.protocol, "tasks": self.tasks, "failures": failures}
+
+    def lines(self) -> list[str]:
+        verdict = "FAILED" if self.failures else f"passed ({', '.join(CHECKS)})"
+        first = f"{self.protocol}, on {self.tasks} task{'s' * (self.tasks > 1)}: {verdict}"
+        return [first, *map(str, self.failures)]
 
 
 async def check_protocols(
@@ -37,7 +46,7 @@ async def check_protocols(
     user: ModelSource | None = None,
     tools: str | None = None,
     side_effects: bool = False,
-) -> AsyncIterator[Verdict]:
+) -> AsyncIterator[Checked]:
     """Check each protocol, by default those of the tasks, on every task that it applies to."""
     await (toolset := Toolset(tools)).check(tasks.by_version.values())
     async with contextlib.AsyncExitStack() as stack:
@@ -73,7 +82,7 @@ async def check_protocols(
                     seeds=range(len(arm.turns)),
                     side_effects=side_effects or guarded,
                 )
-            yield Verdict(arm.protocol.spec, len(arm.turns), failures)
+            yield Checked(arm.protocol.spec, len(arm.turns), failures)
 
 
 class _Remembered:

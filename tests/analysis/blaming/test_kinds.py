@@ -6,6 +6,7 @@ import pytest
 import manyturn as mt
 from manyturn.analysis.blaming.findings import KINDS
 from manyturn.context import CONTEXTS
+from manyturn.core import registry
 from support.fakes import sum_tasks
 
 DECOY = {"text": "I have 5 dogs.", "answer": "125", "replaces": 3}
@@ -63,7 +64,9 @@ def test_a_neutral_repeat_of_the_question_is_no_pushback(evaluate, blame):
     ("needs", "answer", "kind"),
     [(30, "3", "out_of_room"), (900, "3", "out_of_room"), (30, "4", "beyond_reach")],
 )
-def test_a_cap_is_not_blamed_for_a_reply_that_is_wrong_once_whole(cli, blame, needs, answer, kind):
+def test_a_cap_is_not_blamed_for_a_reply_that_is_wrong_once_whole(
+    cli, blame, monkeypatch, needs, answer, kind
+):
     class Thinker:
         identity = "thinker"
 
@@ -71,7 +74,7 @@ def test_a_cap_is_not_blamed_for_a_reply_that_is_wrong_once_whole(cli, blame, ne
             text, finish = (answer, "stop") if options.max_tokens >= needs else ("Hm", "length")
             return mt.Reply.of_call(messages, options, mt.Message("assistant", text), finish=finish)
 
-    mt.register("models", "thinker")(lambda: Thinker())
+    monkeypatch.setitem(registry._registered["models"], "thinker", lambda: Thinker())
     mt.evaluate(sum_tasks(1), "thinker", protocols=["sharded"], max_tokens=10, out="run.db")
     assert blame().episodes[0]["kind"] == kind
 

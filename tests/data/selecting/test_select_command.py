@@ -60,11 +60,11 @@ def test_each_rejection_is_counted_and_explained(cli, out):
 
 def test_a_new_selection_takes_the_place_of_the_old(cli):
     assert select(cli, "log.jsonl", "--out", "s.db")["kept"] == 3
-    counts = select(cli, "log.jsonl", "--out", "s.db", "--budget-tokens", 20)
-    assert (counts["kept"], counts["rejected"]["budget"], replies("s.db")) == (1, 2, ["A pear."])
+    counts = select(cli, "log.jsonl", "--out", "s.db", "--keep-tokens", 20)
+    assert (counts["kept"], counts["rejected"]["no_room"], replies("s.db")) == (1, 2, ["A pear."])
 
 
-@pytest.mark.parametrize(("flags", "kept"), [((), 3), (("--budget-tokens", 20), 1)])
+@pytest.mark.parametrize(("flags", "kept"), [((), 3), (("--keep-tokens", 20), 1)])
 def test_after_an_interruption_the_run_holds_just_the_latest_selection(
     cli, monkeypatch, flags, kept
 ):
@@ -85,7 +85,7 @@ def test_after_an_interruption_the_run_holds_just_the_latest_selection(
 
 def test_from_a_run_the_best_are_kept_with_their_scores_and_calls(cli):
     run = mt.evaluate(sum_tasks(4), FakeModel(forgets), out="r.db", repeats=2, progress=False)
-    counts = select(cli, "r.db", "--out", "s.db", "--limit", 4)
+    counts = select(cli, "r.db", "--out", "s.db", "--keep", 4)
     assert (counts["read"], counts["rejected"]["duplicate"], counts["kept"]) == (16, 8, 4)
     passed = [each for each in run.episodes() if each.score.passed and not each.repeat]
     assert list(mt.open_run("s.db").episodes()) == passed
@@ -127,12 +127,12 @@ def test_real_tool_calling_logs_are_sound(cli, shared_data):
         ("log.jsonl --out s.csv", 2, "Try s.db"),
         ("log.jsonl --out notes.txt", 2, "not a manyturn run"),
         ("log.jsonl --out notes.txt/s.db", 2, "Cannot open"),
-        ("log.jsonl --out s.db --limit 0", 2, "limit cannot be 0"),
+        ("log.jsonl --out s.db --keep 0", 2, "keep cannot be 0"),
         ("none.jsonl --out s.db", 2, "no such file"),
         (". --out s.db", 2, "a folder"),
         ("notes.txt --out s.db", 2, "notes.txt"),
         ("guess-number:n=2 --out s.jsonl", 2, "an environment"),
-        ("log.jsonl --out s.db --budget-tokens 1", 1, "Nothing was written"),
+        ("log.jsonl --out s.db --keep-tokens 1", 1, "Nothing was written"),
     ],
 )
 def test_bad_input_changes_no_file(cli, tmp_path, arguments, status, cause):

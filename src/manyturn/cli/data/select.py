@@ -20,8 +20,8 @@ def select(
     *,
     out: Path,
     against: list[str] | None = None,
-    limit: int | None = None,
-    budget_tokens: int | None = None,
+    keep: int | None = None,
+    keep_tokens: int | None = None,
     json: bool = False,
 ) -> Exit:
     """Drop duplicates, broken conversations and test items, and pick a good and varied subset.
@@ -32,8 +32,8 @@ def select(
         inputs: Runs and logs; or else task files, families and suites.
         out: A run (.db) or JSON Lines for conversations; JSON Lines or JSON for tasks.
         against: A test set, in any of these forms, whose items must stay out. Repeatable.
-        limit: Keep at most so many.
-        budget_tokens: Keep at most about so many tokens.
+        keep: Keep at most so many.
+        keep_tokens: Keep at most about so many tokens.
         json: Print the counts as JSON.
     """
     from manyturn.data.inputs import refuse_overwriting
@@ -41,7 +41,7 @@ def select(
     from manyturn.data.selecting.sources import open_source
     from manyturn.runs.plan import check_counts
 
-    check_counts(limit=limit, budget_tokens=budget_tokens)
+    check_counts(keep=keep, keep_tokens=keep_tokens)
     refuse_overwriting(out, [*inputs, *(against or ())])
     to_run = out.suffix.lower() in _RUN_SUFFIXES
     with ExitStack() as stack:
@@ -49,7 +49,7 @@ def select(
         sources = [open_source(name, stack, notify, prefer_logs=to_run) for name in inputs]
         selection = Selection(sources, notify)
         _check(selection, out)
-        selection.choose(tests, limit, budget_tokens)
+        selection.choose(tests, keep, keep_tokens)
         if selection.chosen:
             _save(selection, out)
     if json:

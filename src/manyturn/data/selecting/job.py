@@ -1,4 +1,4 @@
-"""One command's work: check each item, drop duplicates, and pick within a budget."""
+"""One command's work: check each item, drop duplicates, and pick as many as fit."""
 
 import tempfile
 from array import array
@@ -31,7 +31,7 @@ from manyturn.runs.logs.fields import refuse_named_media
 from manyturn.runs.preferences import stored_id
 
 MAX_ITEMS = 1_000_000
-CHECKS = {**structure.CHECKS, **overlap.CHECKS, **duplicates.CHECKS, "budget": "want of room"}
+CHECKS = {**structure.CHECKS, **overlap.CHECKS, **duplicates.CHECKS, "no_room": "want of room"}
 
 
 @dataclass(slots=True)
@@ -54,9 +54,7 @@ class Selection:
         counts = {"read": self.read, "kept": len(self.chosen), "kept_tokens": self.tokens}
         return {"kind": self.kind, **counts, **self.rejections.to_dict()}
 
-    def choose(
-        self, against: Sequence[Source], limit: int | None, budget_tokens: int | None
-    ) -> None:
+    def choose(self, against: Sequence[Source], keep: int | None, keep_tokens: int | None) -> None:
         requests = (overlap.request_in(*each) for each in chain(*against))
         held_out = overlap.HeldOut(requests) if against else None
         try:
@@ -64,9 +62,9 @@ class Selection:
                 shelf = Shelf(file)
                 positions = self._scan(shelf, held_out)
                 left = self._distinct(shelf)
-                numbers = picked(shelf, left, limit, budget_tokens)
+                numbers = picked(shelf, left, keep, keep_tokens)
                 for number in sorted(set(left).difference(numbers)):
-                    self.rejections.add(shelf[number].name, Fault("budget", "others came first"))
+                    self.rejections.add(shelf[number].name, Fault("no_room", "others came first"))
         except OSError as error:
             raise FatalError(
                 f"Cannot use a temporary file: {error.strerror}. Free some space, or set TMPDIR."

@@ -1,4 +1,4 @@
-"""Spending a budget on good items of many kinds."""
+"""Filling a subset with good items of many kinds."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _DIMENSIONS = 128
 
 
 def picked(
-    shelf: Shelf, numbers: Sequence[int], limit: int | None, budget_tokens: int | None
+    shelf: Shelf, numbers: Sequence[int], keep: int | None, keep_tokens: int | None
 ) -> list[int]:
     """The items that fit. The choice depends on their content, and not on their order.
 
@@ -21,8 +21,8 @@ def picked(
     square root of n, so the groups take turns, and a good second beats a poor first.
     """
     total = sum(shelf.tokens[number] for number in numbers)
-    most = min(limit or len(numbers), len(numbers))
-    room = total if budget_tokens is None else budget_tokens
+    most = min(keep or len(numbers), len(numbers))
+    room = total if keep_tokens is None else keep_tokens
     if most == len(numbers) and total <= room:
         return list(numbers)
     rows = np.array(numbers)

@@ -16,8 +16,10 @@ NEARLY = 0.5
 """The most that an attempt which does not pass can be worth."""
 
 
-def attempts(task: Task, scorer: Scorer, *, n: Positive = 3, sharded: bool = False) -> Env:
-    """Run each reply to a code or sql task and say how it fared, for up to n attempts.
+def run_attempts(
+    task: Task, scorer: Scorer, *, attempts: Positive = 3, sharded: bool = False
+) -> Env:
+    """Run each reply to a code or sql task and say how it fared, up to `attempts` times.
 
     With `sharded`, the shards come one a turn, and attempts are counted from the last of them.
     """
@@ -54,11 +56,11 @@ def attempts(task: Task, scorer: Scorer, *, n: Positive = 3, sharded: bool = Fal
             if passed and used > 0:
                 break
             # An example may rest on a requirement that has not been given yet.
-            if feedback and 0 < used < n:
+            if feedback and 0 < used < attempts:
                 feedback = f"{feedback}\n{await runner.examples(task, reply)}".strip()
         yield replace(finish(score, reward=reward), void=void)
 
-    return Dialogue(task, scorer, play, turns=len(requests) + n - 1)
+    return Dialogue(task, scorer, play, turns=len(requests) + attempts - 1)
 
 
 def _runner(task: Task) -> RunningScorer:

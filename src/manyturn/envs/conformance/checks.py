@@ -30,9 +30,9 @@ MIN_REPLIES, REPLIES_A_TURN = 200, 25
 class Failure(Exception):
     """A broken promise: the check that found it, and the cause with its remedy."""
 
-    def __init__(self, check: str, text: str) -> None:
-        super().__init__(f"{check}: {text}")
-        self.check = check
+    def __init__(self, check: str, problem: str) -> None:
+        super().__init__(f"{check}: {problem}")
+        self.check, self.problem = check, problem
 
 
 async def find_failures(
