@@ -29,9 +29,11 @@ from manyturn.context.resources import Resources
 from manyturn.runs.budget import Budget
 from manyturn.runs.cluster import on_ray
 from manyturn.runs.cluster.node import LOOPBACK, Node
-from manyturn.runs.plan import make_plan, model_loader, sampling
+from manyturn.runs.named_models import model_loader
+from manyturn.runs.plan import make_plan
 from manyturn.runs.progress import Progress
 from manyturn.runs.runner import run_plan
+from manyturn.runs.settings import sampling
 from manyturn.runs.store import open_store
 from manyturn.runs.taskset import load_tasks
 

@@ -6,31 +6,26 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from manyturn.analysis.report import Report, analyse
 from manyturn.context.resources import Resources
 from manyturn.core.episodes import Episode
-from manyturn.core.errors import missing_extra
+from manyturn.core.errors import need_extra
 from manyturn.core.text import printable
 from manyturn.envs.toolset import Toolset, ToolSource
 from manyturn.runs import database
 from manyturn.runs.budget import Budget
 from manyturn.runs.cluster import on_ray
+from manyturn.runs.named_models import ModelSource, model_loader
 from manyturn.runs.ownership import note_own
-from manyturn.runs.plan import (
-    ModelSource,
-    check_counts,
-    make_plan,
-    model_loader,
-    sampling,
-)
+from manyturn.runs.plan import make_plan
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import read_episodes
 from manyturn.runs.replaying import with_logged_arms
 from manyturn.runs.runner import run_plan
+from manyturn.runs.settings import check_counts, sampling
 from manyturn.runs.store import open_store
 from manyturn.runs.taskset import TaskSource, load_tasks
 from manyturn.sandbox.permission import confinement
@@ -165,9 +160,7 @@ async def run_recipe(
     progress: bool = True,
 ) -> Path | None:
     """Train by a checked recipe. Of several processes, only the first gets the held-out run."""
-    for package in ("torch", "transformers", "peft", "accelerate"):
-        if find_spec(package) is None:
-            raise missing_extra("Training", "train", ImportError(name=package))
+    need_extra("Training", "train", "torch", "transformers", "peft", "accelerate")
 
     from manyturn.training import trainer
 

@@ -9,7 +9,8 @@ from manyturn.context.resources import Resources
 from manyturn.envs.toolset import Toolset
 from manyturn.runs.budget import Budget
 from manyturn.runs.forks import forked_at
-from manyturn.runs.plan import make_plan, name_model
+from manyturn.runs.named_models import name_model
+from manyturn.runs.plan import make_plan
 from manyturn.runs.player import Job, Player
 from manyturn.runs.store import open_store
 from manyturn.runs.taskset import load_tasks

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 import manyturn as mt
 from manyturn.core.calls import Tokens
 from manyturn.core.hashing import derive_seed
-from manyturn.runs.plan import NamedModel
+from manyturn.runs.named_models import NamedModel
 from manyturn.training.playing.cast import load_cast
 from manyturn.training.playing.rollouts import Rollouts
 from manyturn.training.recipe import Recipe

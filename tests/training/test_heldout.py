@@ -6,7 +6,7 @@ import manyturn as mt
 from manyturn.context.resources import Resources
 from manyturn.core import registry
 from manyturn.envs.toolset import Toolset
-from manyturn.runs.plan import NamedModel
+from manyturn.runs.named_models import NamedModel
 from manyturn.runs.taskset import load_tasks
 from manyturn.training.recipe import HeldOut, Recipe
 from manyturn.training.watching.heldout import HeldOutRuns

@@ -21,8 +21,9 @@ from manyturn.core.hashing import digest
 from manyturn.core.tasks import Task
 from manyturn.envs.toolset import Toolset
 from manyturn.runs.budget import Budget
+from manyturn.runs.named_models import NamedModel, model_loader
 from manyturn.runs.ownership import note_own
-from manyturn.runs.plan import NamedModel, make_plan, model_loader
+from manyturn.runs.plan import make_plan
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import ArmRecord, read_arms
 from manyturn.runs.runner import run_plan

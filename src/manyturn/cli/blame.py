@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from manyturn.cli.output import Exit, console, notify, print_json, until_stopped
+from manyturn.cli.output import Exit, notify, print_json, print_page, until_stopped
 from manyturn.core.errors import InputError
 
 MAX_SAMPLES = 1000
@@ -53,15 +53,14 @@ def blame(
         no_sandbox: Run the code that a model writes unconfined, with all your rights.
         json: Print JSON.
     """
-    from manyturn.analysis import render
     from manyturn.analysis.blaming.inquiry import Inquiry, Settings
     from manyturn.analysis.blaming.results import Results
     from manyturn.cli.loop import run_loop
     from manyturn.runs.budget import Budget
     from manyturn.runs.cluster import on_ray
-    from manyturn.runs.plan import check_counts
     from manyturn.runs.progress import Progress
     from manyturn.runs.rebuilding import Renamed
+    from manyturn.runs.settings import check_counts
     from manyturn.sandbox.permission import confinement
 
     check_counts(samples=samples, limit=limit, concurrency=concurrency, budget_tokens=budget_tokens)
@@ -87,13 +86,9 @@ def blame(
         _, stopped = until_stopped(lambda: run_loop(work, ["py:"]))  # The run may name such code.
     results = Results(inquiry)
     if json:
-        print_json(results.to_dict())
-        for note in results.notes():
-            notify(f"Note: {note}")
+        print_json(results.to_dict(), results.notes())
     else:
-        screen = console()
-        for part in render.to_terminal(results.page()):
-            screen.print(part)
+        print_page(results.page())
     if stopped:
         notify(stopped)
     return Exit.INCOMPLETE if stopped or inquiry.unfinished else Exit.DONE

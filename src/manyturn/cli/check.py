@@ -39,7 +39,7 @@ def check(
     import asyncio
 
     from manyturn.runs.checking import Checked, check_protocols
-    from manyturn.runs.plan import check_counts
+    from manyturn.runs.settings import check_counts
     from manyturn.runs.taskset import load_tasks
     from manyturn.sandbox.permission import confinement
 

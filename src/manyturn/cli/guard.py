@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from manyturn.cli.output import Exit, console, notify, print_json, until_stopped
+from manyturn.cli.output import Exit, notify, print_json, print_page, until_stopped
 
 
 def guard(
@@ -29,11 +29,10 @@ def guard(
     """
     from manyturn.analysis.guarding.figures import trial_figures, trial_notes, trial_page
     from manyturn.analysis.guarding.trial import plan_trial, run_trial
-    from manyturn.analysis.render import to_terminal
     from manyturn.cli.loop import run_loop
     from manyturn.runs.budget import Budget
-    from manyturn.runs.plan import check_counts
     from manyturn.runs.progress import Progress
+    from manyturn.runs.settings import check_counts
 
     check_counts(concurrency=concurrency, budget_tokens=budget_tokens)
     trial = plan_trial(conversations, context, against)
@@ -44,12 +43,9 @@ def guard(
     _, stopped = until_stopped(lambda: run_loop(work, [context]))
     figures = trial_figures(trial)
     if json:
-        print_json(figures)
-        for note in trial_notes(figures):
-            notify(f"Note: {note}")
+        print_json(figures, trial_notes(figures))
     else:
-        for piece in to_terminal(trial_page(figures)):
-            console().print(piece)
+        print_page(trial_page(figures))
     if stopped:
         notify(stopped)
     return Exit.INCOMPLETE if figures["errors"] or figures["not_run"] else Exit.DONE

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from manyturn.cli.output import Exit, console, notify, print_json, until_stopped
+from manyturn.cli.output import Exit, notify, print_json, print_page, until_stopped
 
 
 def judge(
@@ -33,7 +33,6 @@ def judge(
         budget_tokens: Stop once this command has spent so many tokens.
         json: Print JSON.
     """
-    from manyturn.analysis import render
     from manyturn.analysis.judging.docket import Docket
     from manyturn.analysis.judging.labels import read_labels
     from manyturn.analysis.judging.results import Results
@@ -41,8 +40,8 @@ def judge(
     from manyturn.cli.loop import run_loop
     from manyturn.models import close_model
     from manyturn.runs.budget import Budget
-    from manyturn.runs.plan import check_counts
     from manyturn.runs.progress import Progress
+    from manyturn.runs.settings import check_counts
     from manyturn.scorers.judging import load_rubric
     from manyturn.scorers.judging.scorer import JudgeModel
 
@@ -62,13 +61,9 @@ def judge(
     _, stopped = until_stopped(lambda: run_loop(work(), [model]))
     results = Results(sitting, cases)
     if json:
-        print_json(results.to_dict())
-        for note in results.notes():
-            notify(f"Note: {note}")
+        print_json(results.to_dict(), results.notes())
     else:
-        screen = console()
-        for part in render.to_terminal(results.page):
-            screen.print(part)
+        print_page(results.page)
     if stopped:
         notify(stopped)
     return Exit.DONE if results.complete and not stopped else Exit.INCOMPLETE

@@ -17,6 +17,7 @@ from manyturn.core.whole_file import write_whole
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from manyturn.analysis.page import Page
     from manyturn.analysis.report import Findings
 
 T = TypeVar("T")
@@ -58,15 +59,23 @@ def console() -> "Console":
     return Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else 100)
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, notes: Iterable[str] = ()) -> None:
     print(json.dumps(value, indent=2))
+    for note in notes:
+        notify(f"Note: {note}")
+
+
+def print_page(page: "Page") -> None:
+    from manyturn.analysis.render import to_terminal
+
+    screen = console()
+    for part in to_terminal(page):
+        screen.print(part)
 
 
 def print_findings(findings: "Findings", *, as_json: bool) -> None:
     if as_json:
-        print_json(findings.to_dict())
-        for caveat in findings.caveats:
-            notify(f"Note: {caveat}")
+        print_json(findings.to_dict(), findings.caveats)
     else:
         from manyturn.analysis.report import Report
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from manyturn.cli.output import Exit, console, notify, print_findings
+from manyturn.cli.output import Exit, notify, print_findings, print_page
 from manyturn.core.errors import FatalError
 from manyturn.core.text import printable
 
@@ -63,7 +63,6 @@ def train(
 
 def _report(run: Path, out: Path, recipe: "Recipe", *, as_json: bool) -> Exit:
     from manyturn.analysis.held_out import held_out_sentence
-    from manyturn.analysis.render import to_terminal
     from manyturn.analysis.report import analyse
 
     findings, on_examples = analyse(run), held_out_sentence(run)
@@ -78,8 +77,7 @@ def _report(run: Path, out: Path, recipe: "Recipe", *, as_json: bool) -> Exit:
         print(f"{printable(headline)}\n\n{printable(next_steps)}")
     else:
         # A conversation would push the result off the screen.
-        for piece in to_terminal(replace(findings.page, example=())):
-            console().print(piece)
+        print_page(replace(findings.page, example=()))
         print(f"\n{printable(next_steps)}")
     return Exit.DONE if findings.complete else Exit.INCOMPLETE
 

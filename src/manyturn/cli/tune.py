@@ -4,7 +4,7 @@ import os
 import shlex
 from pathlib import Path
 
-from manyturn.cli.output import Exit, console, notify, print_json, until_stopped
+from manyturn.cli.output import Exit, notify, print_json, print_page, until_stopped
 from manyturn.core.text import printable
 
 
@@ -59,12 +59,11 @@ def tune(
     """
     import asyncio
 
-    from manyturn.analysis import render
     from manyturn.analysis import tune as tuning
     from manyturn.analysis.report import analyse
     from manyturn.analysis.standings import Standings
     from manyturn.runs.cluster import on_ray
-    from manyturn.runs.plan import check_counts, sampling
+    from manyturn.runs.settings import check_counts, sampling
     from manyturn.runs.taskset import load_tasks
     from manyturn.sandbox.permission import confinement
 
@@ -88,14 +87,10 @@ def tune(
         return Exit.INCOMPLETE
     command = printable(serve_command(model, standings.best))
     if json:
-        print_json(standings.to_dict())
-        for caveat in standings.caveats:
-            notify(f"Note: {caveat}")
+        print_json(standings.to_dict(), standings.caveats)
         notify(command)
     else:
-        screen = console()
-        for part in render.to_terminal(standings.page):
-            screen.print(part)
+        print_page(standings.page)
         print(f"\nTo serve the model that way:\n  {command}")
     return Exit.DONE if standings.complete else Exit.INCOMPLETE
 

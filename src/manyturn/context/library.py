@@ -13,7 +13,7 @@ from manyturn.context.resources import Resources
 from manyturn.context.search import nearest, nearness
 from manyturn.context.strategy import Job, Positive, Strategy
 from manyturn.core.calls import Reply
-from manyturn.core.errors import InputError
+from manyturn.core.errors import InputError, newer_format
 from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
 from manyturn.core.whole_file import write_whole
@@ -72,10 +72,7 @@ def read_library(path: Path) -> Library:
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         parsed = json.loads(data.decode("utf-16" if wide else "utf-8-sig"))
         if (version := msgspec.convert(parsed, _Versioned, strict=False).version) > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format {version}, and this manyturn reads up to {FORMAT_VERSION}. "
-                "Upgrade manyturn to open it."
-            )
+            raise newer_format(path, version, FORMAT_VERSION)
         digest(parsed)  # Refuses half a surrogate pair, which JSON can spell.
         return msgspec.convert(parsed, Library, strict=False)
     except InputError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class ManyturnError(Exception):
@@ -48,4 +49,19 @@ def missing_extra(feature: str, extra: str, error: ImportError) -> InputError:
     return InputError(
         f"{feature} needs {error.name or 'a package'}, which is not installed. "
         f"In your clone of manyturn, run: pip install '.[{extra}]'"
+    )
+
+
+def need_extra(feature: str, extra: str, *packages: str) -> None:
+    """Refuse `feature` unless these packages are installed. None of them is imported."""
+    for package in packages:
+        if find_spec(package) is None:
+            raise missing_extra(feature, extra, ImportError(name=package))
+
+
+def newer_format(path: object, version: int, latest: int) -> InputError:
+    """The error to raise for a file that a later release wrote."""
+    return InputError(
+        f"{path} has format {version}, and this manyturn reads up to {latest}. "
+        "Upgrade manyturn to open it."
     )

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from manyturn.core.messages import Json
 from manyturn.data.rejections import Fault, Rejections
 from manyturn.runs.budget import Budget
+from manyturn.runs.player import OnReply
 from manyturn.runs.progress import Progress
-from manyturn.runs.runner import OnReply, Outcome, Runner, W
+from manyturn.runs.runner import Outcome, Runner, W
 
 NO_VERDICT = {"no_verdict": "a verdict of the judge that could not be read"}
 

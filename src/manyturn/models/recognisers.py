@@ -7,7 +7,6 @@ import asyncio
 import time
 import uuid
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from manyturn.core.calls import Options, Reply, Usage
@@ -16,7 +15,7 @@ from manyturn.core.errors import (
     InputError,
     ModelError,
     describe,
-    missing_extra,
+    need_extra,
     suggest,
 )
 from manyturn.core.interfaces import Model
@@ -123,10 +122,8 @@ async def _read(answer: "Answer") -> dict[str, Json]:
 
 class _Whisper(_Recogniser):
     def __init__(self, name: str, language: str | None) -> None:
-        extras = {"torch": "local", "transformers": "local", "soundfile": "speech"}
-        for package, extra in extras.items():
-            if find_spec(package) is None:
-                raise missing_extra(f"hf:{name}", extra, ImportError(name=package))
+        need_extra(f"hf:{name}", "local", "torch", "transformers")
+        need_extra(f"hf:{name}", "speech", "soundfile")
         from manyturn.models.local.source import find
 
         self._source = find(name)

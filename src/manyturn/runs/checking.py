@@ -16,7 +16,8 @@ from manyturn.envs.conformance.arbitrary import Arbitrary
 from manyturn.envs.making import make_env
 from manyturn.envs.tools.env import ToolEnv
 from manyturn.envs.toolset import Toolset
-from manyturn.runs.plan import ModelSource, PlannedArm, make_plan, model_loader
+from manyturn.runs.named_models import ModelSource, model_loader
+from manyturn.runs.plan import PlannedArm, make_plan
 from manyturn.runs.taskset import TaskSet
 from manyturn.scorers.judging.scorer import JudgeModel, Session, judging_in
 

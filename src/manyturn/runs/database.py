@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from manyturn.core.errors import FatalError, InputError, ManyturnError
+from manyturn.core.errors import FatalError, InputError, ManyturnError, newer_format
 
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x6D74726E  # "mtrn"
@@ -214,10 +214,7 @@ def _check_format(connection: sqlite3.Connection, path: Path) -> None:
     if _pragma(connection, "application_id") != APPLICATION_ID:
         raise _not_a_run(path)
     if (version := _pragma(connection, "user_version")) > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {version}, and this manyturn reads up to {FORMAT_VERSION}. "
-            "Upgrade manyturn to open it."
-        )
+        raise newer_format(path, version, FORMAT_VERSION)
 
 
 def _make_private(path: Path) -> None:

@@ -22,7 +22,8 @@ from manyturn.core.interfaces import Env, Model
 from manyturn.core.messages import Message
 from manyturn.envs.making import make_env
 from manyturn.envs.tools.env import ToolEnv
-from manyturn.runs.plan import NamedModel, Plan
+from manyturn.runs.named_models import NamedModel
+from manyturn.runs.plan import Plan
 
 
 def branch_name(parent: str, turn: int, number: int) -> str:

@@ -1,21 +1,20 @@
 """From what the user asked for to a checked set of arms, before anything is spent."""
 
 import logging
-import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from itertools import product
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from manyturn.context import build_chain
-from manyturn.context.resources import Resources, version_of
+from manyturn.context.resources import Resources
 from manyturn.core.calls import Options
 from manyturn.core.episodes import Arm
 from manyturn.core.errors import InputError, ManyturnError, NotApplicableError
 from manyturn.core.hashing import digest
-from manyturn.core.interfaces import Env, Model
+from manyturn.core.interfaces import Env
 from manyturn.core.registry import Part
 from manyturn.core.specs import needs_trust, spec_name, split_outside_brackets
 from manyturn.core.tasks import Task
@@ -23,8 +22,8 @@ from manyturn.core.usercode import describe_user_error
 from manyturn.envs.catalogue import PROTOCOLS
 from manyturn.envs.making import make_env
 from manyturn.envs.toolset import Toolset
-from manyturn.models import close_model, load_model
 from manyturn.models.app import App
+from manyturn.runs.named_models import NamedModel
 from manyturn.runs.taskset import TaskSet
 from manyturn.speech.voices import VOICES, Voice
 
@@ -32,20 +31,8 @@ log = logging.getLogger("manyturn")
 
 MAX_EPISODES = 5_000_000
 
-ModelSource: TypeAlias = str | Model | Callable[..., Any]
 _Warn: TypeAlias = Callable[[str], None]
 _Build: TypeAlias = Callable[[Part[Env], Task, int], Env]
-
-
-@dataclass(frozen=True, slots=True)
-class NamedModel:
-    """A model with the name that reports use, and a hash of all that decides its replies."""
-
-    name: str
-    model: Model
-    version: str
-    spec: str | None = None
-    """What another process can load it from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,45 +58,6 @@ class Plan:
     resources: Resources
     user: NamedModel | None = None
     tools: Toolset = field(default_factory=Toolset)
-
-
-def check_counts(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and (not isinstance(count, int) or count < 1):
-            raise InputError(f"{name} cannot be {count!r}. Give a whole number, 1 or more.")
-
-
-def sampling(temperature: float | None, max_tokens: int | None, seed: int) -> Options:
-    """Checked settings, in the one form that keeps an arm's id the same."""
-    check_counts(max_tokens=max_tokens)
-    if temperature is not None and not 0 <= temperature < math.inf:
-        raise InputError(f"temperature cannot be {temperature}. Give 0 or more.")
-    temperature = None if temperature is None else float(temperature)
-    return Options(temperature=temperature, max_tokens=max_tokens, seed=seed)
-
-
-def name_model(source: ModelSource) -> NamedModel:
-    """Load a spec, or adopt an object or function. One with no `identity` is never resumed."""
-    if isinstance(source, str):
-        name, model = source.strip(), load_model(source)
-    else:
-        name = str(getattr(source, "name", getattr(source, "__name__", type(source).__name__)))
-        is_model = hasattr(source, "reply") and not isinstance(source, type)
-        model = source if is_model else App(source, name=name, identity="")  # type: ignore[assignment]
-    version = version_of(source if hasattr(source, "identity") else model)
-    return NamedModel(name, model, version, name if isinstance(source, str) else None)
-
-
-def model_loader(stack: AsyncExitStack) -> Callable[[ModelSource], NamedModel]:
-    """Names models, and has `stack` close those that it loads. One spec is loaded once."""
-
-    @cache
-    def load(spec: str) -> NamedModel:
-        named = name_model(spec)
-        stack.push_async_callback(close_model, named.model)
-        return named
-
-    return lambda source: load(source) if isinstance(source, str) else name_model(source)
 
 
 def make_plan(

@@ -24,9 +24,10 @@ from manyturn.envs.catalogue import PROTOCOLS
 from manyturn.envs.toolset import Toolset, ToolSource
 from manyturn.runs import database
 from manyturn.runs.forks import check_forkable
+from manyturn.runs.named_models import ModelSource, NamedModel, model_loader
 from manyturn.runs.ownership import is_own, specs_of
 from manyturn.runs.packing import Unpacker, decode
-from manyturn.runs.plan import ModelSource, NamedModel, Plan, make_plan, model_loader
+from manyturn.runs.plan import Plan, make_plan
 from manyturn.runs.taskset import load_tasks
 
 _SAMPLING = ("temperature", "top_p", "max_tokens", "stop", "seed", "logprobs", "extra")

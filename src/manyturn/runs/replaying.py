@@ -14,7 +14,8 @@ from manyturn.core.tasks import Task
 from manyturn.envs.protocols.logged import LOG, Course
 from manyturn.envs.protocols.replay import replay
 from manyturn.runs.logs.conversation import LOGGED
-from manyturn.runs.plan import NamedModel, Plan, PlannedArm
+from manyturn.runs.named_models import NamedModel
+from manyturn.runs.plan import Plan, PlannedArm
 from manyturn.runs.player import Job
 
 log = logging.getLogger("manyturn")

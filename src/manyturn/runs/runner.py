@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 from manyturn.core.calls import Reply
 from manyturn.core.episodes import Episode
@@ -14,7 +14,7 @@ from manyturn.core.tasks import Task
 from manyturn.envs.users.audit import SPOILED
 from manyturn.runs.budget import Budget, BudgetSpentError, tokens_of
 from manyturn.runs.plan import Plan, PlannedArm
-from manyturn.runs.player import Job, Player, failed
+from manyturn.runs.player import Job, OnReply, Player, failed
 from manyturn.runs.progress import Progress
 from manyturn.runs.store import Slot, Store
 from manyturn.runs.summary import summarise
@@ -22,8 +22,6 @@ from manyturn.runs.summary import summarise
 log = logging.getLogger("manyturn")
 
 MAX_ERRORS_IN_A_ROW = 100
-
-OnReply: TypeAlias = Callable[[Reply], None]
 
 
 class Work(Protocol):

@@ -17,10 +17,10 @@ from manyturn.core.tasks import Task
 from manyturn.core.usercode import describe_user_error
 from manyturn.envs.catalogue import ENVIRONMENTS, PROTOCOLS
 from manyturn.envs.toolset import Toolset
+from manyturn.runs.ask_or_act import whole_pairs
 from manyturn.runs.database import is_run
 from manyturn.runs.instances import instances_of_env
 from manyturn.runs.logged_tasks import logged_tasks
-from manyturn.runs.pairs import whole_pairs
 from manyturn.scorers import TaskScorer
 from manyturn.suites import SUITES
 from manyturn.tasks.families import FAMILIES

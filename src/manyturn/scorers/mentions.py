@@ -12,11 +12,11 @@ from manyturn.scorers.prose import normalised
 Phrase: TypeAlias = tuple[str, ...]
 
 # Scripts without spaces count each character as a word, and so do symbols and emoji.
-_SINGLE = "\u0e00-\u0eff\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff\U0001f300-\U0001faff"
-_LETTER = rf"(?:[^\W_{_SINGLE}]++|[\u0900-\u0963\u0966-\u0dff])"
+WORDS_ALONE = "\u0e00-\u0eff\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff\U0001f300-\U0001faff"
+_LETTER = rf"(?:[^\W_{WORDS_ALONE}]++|[\u0900-\u0963\u0966-\u0dff])"
 _WORD = re.compile(
     rf"((?:(?<![\w-])-)?\d++(?:[.:]\d++)*+(?:(?=[aApP][mM]\b)|{_LETTER}*+)"
-    rf"|{_LETTER}++(?:\+\+|#)?|[{_SINGLE}])"
+    rf"|{_LETTER}++(?:\+\+|#)?|[{WORDS_ALONE}])"
 )
 _ACCENT = re.compile("[\u0300-\u036f\u00ad\u200b-\u200d\ufe0f]")
 _THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3}(?!\d))")

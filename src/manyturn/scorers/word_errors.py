@@ -10,9 +10,9 @@ from manyturn.scorers.numbers import in_digits, in_words, plain_maths
 
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 """Scripts that put no space between words. Each character counts as one."""
+WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
 _FILLER = re.compile(r"u+m+|u+h+|e+r+m*|a+h+|h+m+|m+h*m+")
-_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _UNITS = {"$": "dollars", "€": "euros", "£": "pounds"}
 _PRICE = re.compile(r"([$€£])(\d(?:[\d,.]*\d)?)")
 _NOT_A_DECIMAL_POINT = re.compile(r"(?<!\d)\.|\.(?!\d)")
@@ -30,7 +30,7 @@ def comparable_words(text: str) -> list[str]:
                 text = f"{text[: number.start]} {value}{unit} {text[number.end :]}"
     text = _NOT_A_DECIMAL_POINT.sub(" ", re.sub("['’]", "", text))
     kept = (c if c == "." or unicodedata.category(c)[0] in "LMN" else " " for c in text)
-    words = ["1" if word == "one" else word for word in _WORD.findall("".join(kept))]
+    words = ["1" if word == "one" else word for word in WORD.findall("".join(kept))]
     return [word for word in words if not _FILLER.fullmatch(word)]
 
 

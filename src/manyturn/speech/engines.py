@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import threading
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,7 +17,7 @@ from manyturn.core.errors import (
     InputError,
     ModelError,
     describe,
-    missing_extra,
+    need_extra,
     suggest,
 )
 from manyturn.core.hashing import digest
@@ -71,9 +70,7 @@ def _plain(text: str) -> str:
 
 class Piper:
     def __init__(self, name: str) -> None:
-        for package in ("piper", "huggingface_hub"):
-            if find_spec(package) is None:
-                raise missing_extra("The voice piper", "piper", ImportError(name=package))
+        need_extra("The voice piper", "piper", "piper", "huggingface_hub")
         self._weights, self._settings = _piper_files(name)
         stat = self._weights.stat()
         on_hub = self._weights.is_symlink() and self._weights.readlink().name

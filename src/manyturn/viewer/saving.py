@@ -28,7 +28,7 @@ class SavedPage:
     """Every figure is in it. Conversations go in by whole tasks, the most telling first."""
 
     def __init__(self, source: Source, max_bytes: int = MAX_BYTES) -> None:
-        self._source, self._max_bytes, self._paths = source, max_bytes, source.runs()
+        self._source, self._paths = source, source.runs()
         reported = (item for item in self._paths.items() if source.has_overview(item[1]))
         self.findings: dict[str, Findings] = {name: analyse(path) for name, path in reported}
         self._curves = read_curves(source.path) if source.is_training else None

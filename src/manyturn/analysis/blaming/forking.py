@@ -13,8 +13,7 @@ from manyturn.core.episodes import Episode
 from manyturn.core.errors import ManyturnError
 from manyturn.runs.budget import tokens_of
 from manyturn.runs.forks import Change
-from manyturn.runs.player import Job, Player
-from manyturn.runs.runner import OnReply
+from manyturn.runs.player import Job, OnReply, Player
 
 T = TypeVar("T")
 

@@ -25,11 +25,12 @@ from manyturn.runs import database
 from manyturn.runs.budget import Budget
 from manyturn.runs.findings import drop_findings, read_findings, save_findings
 from manyturn.runs.logs.conversation import LOGGED
-from manyturn.runs.plan import model_loader
+from manyturn.runs.named_models import model_loader
+from manyturn.runs.player import OnReply
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import Place, episode_reader, read_slots
 from manyturn.runs.rebuilding import Renamed
-from manyturn.runs.runner import OnReply, Outcome, Runner
+from manyturn.runs.runner import Outcome, Runner
 from manyturn.runs.store import Slot, Store, open_store
 from manyturn.scorers.judging import load_rubric
 

@@ -22,7 +22,8 @@ from manyturn.core.tasks import Task
 from manyturn.envs.protocols.logged import LOG
 from manyturn.runs.budget import Budget
 from manyturn.runs.logged_tasks import logged_task
-from manyturn.runs.plan import NamedModel, make_plan
+from manyturn.runs.named_models import NamedModel
+from manyturn.runs.plan import make_plan
 from manyturn.runs.player import Job, Player
 from manyturn.runs.reader import Place, episode_reader
 from manyturn.runs.replaying import with_logged_arms

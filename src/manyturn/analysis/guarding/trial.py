@@ -19,9 +19,10 @@ from manyturn.core.specs import split_outside_brackets
 from manyturn.core.tasks import Task
 from manyturn.runs.budget import Budget, tokens_of
 from manyturn.runs.logs import read_conversations
+from manyturn.runs.player import OnReply
 from manyturn.runs.progress import Progress
 from manyturn.runs.recording import Recorder
-from manyturn.runs.runner import OnReply, Outcome, Runner
+from manyturn.runs.runner import Outcome, Runner
 from manyturn.runs.store import open_store
 
 

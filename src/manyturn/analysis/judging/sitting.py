@@ -19,10 +19,11 @@ from manyturn.runs.budget import Budget, tokens_of
 from manyturn.runs.conversations import LIVE
 from manyturn.runs.findings import read_findings, save_findings
 from manyturn.runs.judging import Overheard
+from manyturn.runs.player import OnReply
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import episode_reader
 from manyturn.runs.recording import Recorder
-from manyturn.runs.runner import OnReply, Outcome, Runner
+from manyturn.runs.runner import Outcome, Runner
 from manyturn.runs.store import Slot, Store, open_store
 from manyturn.runs.verdicts import Mark, Verdict, verdict_kind
 from manyturn.scorers.judging import compare, grade

@@ -64,8 +64,8 @@ def pairs(
     from manyturn.data.pairing import forked, whole
     from manyturn.data.sifting import Pace, Tally
     from manyturn.runs.budget import Budget
-    from manyturn.runs.plan import check_counts
     from manyturn.runs.rebuilding import Renamed
+    from manyturn.runs.settings import check_counts
     from manyturn.sandbox.permission import confinement
 
     counts = {"samples": samples, "continuations": continuations, "turn": turn}

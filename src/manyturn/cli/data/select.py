@@ -39,7 +39,7 @@ def select(
     from manyturn.data.inputs import refuse_overwriting
     from manyturn.data.selecting.job import Selection
     from manyturn.data.selecting.sources import open_source
-    from manyturn.runs.plan import check_counts
+    from manyturn.runs.settings import check_counts
 
     check_counts(keep=keep, keep_tokens=keep_tokens)
     refuse_overwriting(out, [*inputs, *(against or ())])

@@ -59,7 +59,8 @@ def shard(
     from manyturn.data.sharding.job import Sharding
     from manyturn.data.sharding.stages import Stages
     from manyturn.runs.budget import Budget
-    from manyturn.runs.plan import check_counts, model_loader, sampling
+    from manyturn.runs.named_models import model_loader
+    from manyturn.runs.settings import check_counts, sampling
     from manyturn.runs.taskset import load_tasks
     from manyturn.sandbox.permission import confinement
     from manyturn.tasks.writing import check_task_file, task_lines

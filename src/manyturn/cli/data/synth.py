@@ -86,7 +86,7 @@ def synth(
     from manyturn.data.synthesis.ways import Order, Synthesis
     from manyturn.runs.budget import Budget
     from manyturn.runs.cluster import on_ray
-    from manyturn.runs.plan import check_counts, sampling
+    from manyturn.runs.settings import check_counts, sampling
     from manyturn.sandbox.permission import confinement
 
     check_counts(keep=keep, repeats=repeats, turns=turns, limit=limit)

@@ -7,7 +7,6 @@ import copy
 import inspect
 import time
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from manyturn.context.guarding.showing import in_words
@@ -18,7 +17,7 @@ from manyturn.core.errors import (
     InputError,
     ModelError,
     describe,
-    missing_extra,
+    need_extra,
     suggest,
 )
 from manyturn.core.interfaces import Model
@@ -110,9 +109,7 @@ class _TextClassifier:
     """A long conversation is read in overlapping windows, of which the riskiest counts."""
 
     def __init__(self, name: str, label: str | None) -> None:
-        for package in ("torch", "transformers"):
-            if find_spec(package) is None:
-                raise missing_extra(f"hf:{name}", "local", ImportError(name=package))
+        need_extra(f"hf:{name}", "local", "torch", "transformers")
         from manyturn.models.local.source import find
 
         self._source = find(name)

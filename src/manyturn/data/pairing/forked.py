@@ -19,13 +19,14 @@ from manyturn.data.rejections import Fault
 from manyturn.data.sifting import NO_VERDICT, Pace, RejectedError, Tally
 from manyturn.envs.users.asking import Asker
 from manyturn.runs.derived import DerivedStore, open_derived
-from manyturn.runs.plan import NamedModel, Plan, model_loader
-from manyturn.runs.player import Job, Player
+from manyturn.runs.named_models import NamedModel, model_loader
+from manyturn.runs.plan import Plan
+from manyturn.runs.player import Job, OnReply, Player
 from manyturn.runs.preferences import Pair
 from manyturn.runs.reader import read_episode
 from manyturn.runs.rebuilding import Rebuilder, Renamed
 from manyturn.runs.recording import Recorder
-from manyturn.runs.runner import OnReply, Outcome
+from manyturn.runs.runner import Outcome
 
 log = logging.getLogger("manyturn")
 

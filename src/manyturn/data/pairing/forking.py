@@ -13,9 +13,9 @@ from manyturn.data.pairing.picking import MESSAGE_TOKENS, numbered, pick
 from manyturn.data.sifting import RejectedError
 from manyturn.envs.users.asking import Asker
 from manyturn.envs.users.audit import SPOILED
-from manyturn.runs.player import Job, Player
+from manyturn.runs.player import Job, OnReply, Player
 from manyturn.runs.preferences import TIE, Pair, score_of, wording_of
-from manyturn.runs.runner import OnReply, Outcome
+from manyturn.runs.runner import Outcome
 
 
 @dataclass(slots=True)

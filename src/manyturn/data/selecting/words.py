@@ -8,6 +8,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
+from manyturn.scorers.mentions import WORDS_ALONE
 from manyturn.scorers.prose import normalised
 
 Hashes: TypeAlias = NDArray[np.uint32]
@@ -15,9 +16,7 @@ Shingles: TypeAlias = NDArray[np.uint64]
 
 SHINGLE_WORDS = 3
 
-# Scripts without spaces count each character as a word, and so do emoji.
-_SINGLE = "\u0e00-\u0eff\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff\U0001f300-\U0001faff"
-_WORD = re.compile(rf"[^\W_{_SINGLE}]+|[{_SINGLE}]")
+_WORD = re.compile(rf"[^\W_{WORDS_ALONE}]+|[{WORDS_ALONE}]")
 _TYPOGRAPHY = "‘’“”–—…•"
 _CAPITALISED = re.compile(r"[A-ZÀ-ÖØ-ÞΑ-ΩА-Я]\w+")
 _MIXERS = tuple(map(np.uint64, (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93)))

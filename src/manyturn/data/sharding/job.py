@@ -19,7 +19,7 @@ from manyturn.data.sharding.checks import CHECKS, fault_in
 from manyturn.data.sharding.rule import shards_by_rule
 from manyturn.data.sharding.stages import Stages
 from manyturn.data.sharding.writer import written_in
-from manyturn.runs.plan import NamedModel
+from manyturn.runs.named_models import NamedModel
 from manyturn.tasks.sentences import split_sentences
 from manyturn.tasks.writing import fits_a_file
 

@@ -14,7 +14,8 @@ from manyturn.core.hashing import digest
 from manyturn.core.tasks import Task
 from manyturn.data.sharding.writer import REWRITE
 from manyturn.runs.budget import Budget
-from manyturn.runs.plan import NamedModel, Plan, make_plan
+from manyturn.runs.named_models import NamedModel
+from manyturn.runs.plan import Plan, make_plan
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import read_episodes
 from manyturn.runs.runner import run_plan

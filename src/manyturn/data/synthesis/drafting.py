@@ -25,8 +25,8 @@ from manyturn.envs.users.audit import ATTEMPTS
 from manyturn.envs.users.cues import spoken
 from manyturn.runs.derived import DerivedStore
 from manyturn.runs.plan import Plan
-from manyturn.runs.player import Job, Player
-from manyturn.runs.runner import OnReply, Outcome
+from manyturn.runs.player import Job, OnReply, Player
+from manyturn.runs.runner import Outcome
 from manyturn.scorers import TaskScorer
 
 CHECKS = {

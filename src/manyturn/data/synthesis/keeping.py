@@ -14,9 +14,9 @@ from manyturn.data.sifting import Pace, RejectedError, Tally
 from manyturn.envs.users.cues import spoken
 from manyturn.runs.derived import DerivedStore
 from manyturn.runs.plan import Plan
-from manyturn.runs.player import Job, Player
+from manyturn.runs.player import Job, OnReply, Player
 from manyturn.runs.preferences import wording_of
-from manyturn.runs.runner import OnReply, Outcome, Planned, enter_plan
+from manyturn.runs.runner import Outcome, Planned, enter_plan
 from manyturn.runs.store import Slot
 from manyturn.runs.summary import summarise
 

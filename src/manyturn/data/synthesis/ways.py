@@ -21,7 +21,8 @@ from manyturn.data.synthesis.keeping import Check, Keeper, Sieve
 from manyturn.envs.toolset import Toolset
 from manyturn.runs.derived import DerivedStore, open_derived
 from manyturn.runs.judging import Judges
-from manyturn.runs.plan import Plan, make_plan, model_loader
+from manyturn.runs.named_models import model_loader
+from manyturn.runs.plan import Plan, make_plan
 from manyturn.runs.recording import Recorder
 from manyturn.runs.taskset import TaskSet, load_tasks
 from manyturn.scorers import TaskScorer

@@ -1,6 +1,5 @@
 """A user who does not hear each reply out."""
 
-import re
 from typing import Annotated
 
 from msgspec import Meta
@@ -14,9 +13,8 @@ from manyturn.envs.dialogue import Dialogue, Steps, finish, with_metrics
 from manyturn.envs.protocols.needs import Positive, shard_messages
 from manyturn.envs.users.cues import spoken
 from manyturn.scorers.figures import pooled
-from manyturn.scorers.word_errors import UNSPACED
+from manyturn.scorers.word_errors import WORD
 
-_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _MARK = " [interrupted by the user]"
 
 
@@ -43,7 +41,7 @@ def barge_in(
         yield chat.say(first)
         for shard in later:
             text = spoken(chat.messages[-1])
-            ends = [word.end() for word in _WORD.finditer(text)]
+            ends = [word.end() for word in WORD.finditer(text)]
             count = min(len(ends), words or max(1, int(len(ends) * (share or 0.5))))
             heard, written, cut = heard + count, written + len(ends), None
             if count < len(ends):

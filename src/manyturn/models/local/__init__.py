@@ -1,12 +1,11 @@
 """The in-process engine behind `hf:`. Importing this loads neither torch nor transformers."""
 
 import re
-from importlib.util import find_spec
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from manyturn.core.errors import InputError, missing_extra
+from manyturn.core.errors import InputError, need_extra
 from manyturn.core.interfaces import Model
 
 CHOICES_FIELD = "manyturn_choices"
@@ -28,9 +27,7 @@ def hf(
     """A Hugging Face chat model or adapter, run in this process: hf:NAME_OR_FOLDER."""
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
         raise InputError(f"hf cannot take device={device}. Use auto, cpu, mps, cuda or cuda:N.")
-    for package in ("torch", "transformers", "huggingface_hub", "peft"):
-        if find_spec(package) is None:
-            raise missing_extra(f"hf:{target}", "local", ImportError(name=package))
+    need_extra(f"hf:{target}", "local", "torch", "transformers", "huggingface_hub", "peft")
 
     from manyturn.models.local.model import LocalModel
     from manyturn.models.local.source import locate

@@ -6,9 +6,8 @@ of `Player.play` moves: a worker plays the job, and asks the driver before each 
 
 import contextlib
 from collections.abc import Iterator
-from importlib.util import find_spec
 
-from manyturn.core.errors import missing_extra
+from manyturn.core.errors import need_extra
 from manyturn.runs.player import ELSEWHERE
 
 
@@ -21,8 +20,7 @@ def on_ray(address: str | None) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         venue = None
         if address is not None:
-            if find_spec("ray") is None:
-                raise missing_extra("A cluster", "ray", ImportError(name="ray"))
+            need_extra("A cluster", "ray", "ray")
             from manyturn.runs.cluster.connection import Connection
             from manyturn.runs.cluster.driver import Driver
 

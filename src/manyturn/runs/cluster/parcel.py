@@ -26,7 +26,8 @@ from manyturn.core.usercode import MODULE_PREFIX, load_user_code
 from manyturn.envs.toolset import Toolset
 from manyturn.models.app import App
 from manyturn.runs.cluster.line import Relayed
-from manyturn.runs.plan import NamedModel, Plan, model_loader
+from manyturn.runs.named_models import NamedModel, model_loader
+from manyturn.runs.plan import Plan
 from manyturn.runs.player import Around, Job
 from manyturn.sandbox.permission import CONFINED
 from manyturn.scorers import TaskScorer

@@ -20,11 +20,12 @@ from manyturn.envs.making import make_env
 from manyturn.runs.budget import Budget
 from manyturn.runs.logs.conversation import LOGGED, logged_arm
 from manyturn.runs.logs.writing import Writer
-from manyturn.runs.plan import NamedModel, Plan, PlannedArm
-from manyturn.runs.player import Job, Player
+from manyturn.runs.named_models import NamedModel
+from manyturn.runs.plan import Plan, PlannedArm
+from manyturn.runs.player import Job, OnReply, Player
 from manyturn.runs.progress import Progress
 from manyturn.runs.replaying import Recorded
-from manyturn.runs.runner import OnReply, Outcome, Runner
+from manyturn.runs.runner import Outcome, Runner
 from manyturn.runs.taskset import TaskSet
 
 CONCURRENCY = 16

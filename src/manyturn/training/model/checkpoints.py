@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from manyturn.core.errors import InputError, describe
+from manyturn.core.errors import InputError, describe, newer_format
 from manyturn.training.model.durable import PARTIAL, replacing
 from manyturn.training.samples import Figures
 
@@ -66,10 +66,7 @@ class Checkpoints:
             raise self.unusable(step, "it holds more than plain data") from error
         except Exception as error:
             raise self.unusable(step, describe(error)) from error
-        raise InputError(
-            f"{path} has format {version}, and this manyturn reads up to {FORMAT_VERSION}. "
-            "Upgrade manyturn to resume from it."
-        )
+        raise newer_format(path, version, FORMAT_VERSION)
 
     def unusable(self, step: int, cause: str) -> InputError:
         cause = cause.partition("\n")[0].rstrip(".")

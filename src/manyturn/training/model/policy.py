@@ -13,7 +13,7 @@ from manyturn.core.hashing import digest
 from manyturn.models.local.memory import give_memory_back
 from manyturn.models.local.torch_thread import TorchThread
 from manyturn.models.local.worker import Worker
-from manyturn.runs.plan import NamedModel
+from manyturn.runs.named_models import NamedModel
 from manyturn.training.model.start import (
     computing_dtype,
     fingerprint,

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from manyturn.core.errors import InputError
+from manyturn.core.errors import InputError, newer_format
 from manyturn.training.model.durable import replacing
 from manyturn.training.model.start import model_part
 from manyturn.training.recipe import Recipe
@@ -76,10 +76,7 @@ def read_record(path: Path) -> Record:
             f"Cannot read {path} ({error}): it is damaged, or this version of manyturn did not "
             "write it. The folder was left as it is. Restore the file, or train in another folder."
         ) from error
-    raise InputError(
-        f"{path} has format {header.version}, and this manyturn reads up to {FORMAT_VERSION}. "
-        "Upgrade manyturn to open it."
-    )
+    raise newer_format(path, header.version, FORMAT_VERSION)
 
 
 def _settings(recipe: Recipe) -> dict[str, Any]:

@@ -3,11 +3,10 @@
 import hashlib
 import sys
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from manyturn.core.errors import InputError, describe, missing_extra
+from manyturn.core.errors import InputError, describe, need_extra
 from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
 from manyturn.core.registry import Part
@@ -43,9 +42,7 @@ def model_part(spec: str) -> Part[Model]:
 def starting_model(recipe: Recipe) -> "LocalModel":
     """The recipe's model, or an `InputError` if it cannot be trained as the recipe asks."""
     part = model_part(recipe.model)
-    for package in _PACKAGES:
-        if find_spec(package) is None:
-            raise missing_extra("Training", "train", ImportError(name=package))
+    need_extra("Training", "train", *_PACKAGES)
     if (dtype := part.options.get("dtype")) in ("int8", "float16"):
         raise InputError(
             f"A model cannot be trained with dtype={dtype}, which would round its gradients away. "

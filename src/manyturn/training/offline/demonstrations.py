@@ -9,9 +9,11 @@ from manyturn.core.episodes import Episode
 from manyturn.core.errors import FatalError
 from manyturn.models import MODELS, close_model
 from manyturn.runs.budget import Budget, tokens_of
-from manyturn.runs.plan import NamedModel, Plan, make_plan, model_loader, sampling
+from manyturn.runs.named_models import NamedModel, model_loader
+from manyturn.runs.plan import Plan, make_plan
 from manyturn.runs.player import Job, Player
 from manyturn.runs.progress import Progress
+from manyturn.runs.settings import sampling
 from manyturn.runs.store import Origin, Store, open_store
 from manyturn.training.model.folder import Folder
 from manyturn.training.playing.cast import Cast

@@ -13,16 +13,10 @@ from manyturn.core.errors import InputError
 from manyturn.core.messages import Message
 from manyturn.envs.catalogue import PROTOCOLS
 from manyturn.envs.toolset import Toolset
-from manyturn.runs.plan import (
-    NamedModel,
-    Plan,
-    applies,
-    default_protocols,
-    make_plan,
-    model_loader,
-    sampling,
-)
+from manyturn.runs.named_models import NamedModel, model_loader
+from manyturn.runs.plan import Plan, applies, default_protocols, make_plan
 from manyturn.runs.reader import read_stored_tasks
+from manyturn.runs.settings import sampling
 from manyturn.runs.taskset import TaskSet, load_tasks
 from manyturn.training.playing.curriculum import stages_of
 from manyturn.training.playing.keyless import load_even_keyless

@@ -18,7 +18,8 @@ from manyturn.core.errors import FatalError
 from manyturn.core.hashing import derive_seed, digest
 from manyturn.core.tasks import Task
 from manyturn.runs.budget import Budget
-from manyturn.runs.plan import NamedModel, Plan
+from manyturn.runs.named_models import NamedModel
+from manyturn.runs.plan import Plan
 from manyturn.runs.player import Player
 from manyturn.runs.store import Origin, open_store
 from manyturn.training.playing.cast import Cast

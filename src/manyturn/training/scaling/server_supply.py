@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from manyturn.core.hashing import digest
-from manyturn.runs.plan import NamedModel
+from manyturn.runs.named_models import NamedModel
 from manyturn.training.recipe import Server
 from manyturn.training.samples import Figures, Sample
 from manyturn.training.scaling.server import Vllm

@@ -14,10 +14,12 @@ from manyturn.core.interfaces import Model
 from manyturn.core.registry import Part
 from manyturn.models import close_model
 from manyturn.runs.budget import Budget
-from manyturn.runs.plan import NamedModel, Plan, make_plan, sampling
+from manyturn.runs.named_models import NamedModel
+from manyturn.runs.plan import Plan, make_plan
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import read_arms
 from manyturn.runs.runner import run_plan
+from manyturn.runs.settings import sampling
 from manyturn.runs.store import open_store
 from manyturn.runs.training_folder import ALONG_THE_WAY, RESULT
 from manyturn.training.model.start import model_part
