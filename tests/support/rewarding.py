@@ -16,6 +16,7 @@ from manyturn.training.samples import Sample
 from support.fakes import FakeModel
 
 NINE = mt.Task("nine", "What is 4 + 5?", ("Add two numbers.", "One is 4.", "One is 5."), "9")
+UNRECORDED = SimpleNamespace(wrap=lambda model, version, arm_id: model)
 
 
 class Noting:
@@ -48,5 +49,5 @@ def rewards_of(*specs, tasks=(NINE,), judge=None, seed=0):
 async def paid(spec, sample, policy=None, **given):
     """One component's value at each turn, or `None` if the sample is unscored."""
     rewards = rewards_of(spec, tasks=[sample.episode.task], **given)
-    graded = await rewards.grader(policy)(sample)
+    graded = await rewards.grader(policy, UNRECORDED)(sample)
     return None if graded.left_out else list(graded.components[0])

@@ -58,7 +58,7 @@ async def rollouts_of(path, tasks, rewarded=by_environment, **settings):
     recipe = Recipe(model="hf:unused", tasks=str(tasks), **settings)
     async with contextlib.AsyncExitStack() as stack:
         cast = await load_cast(recipe, stack)
-        yield stack.enter_context(Rollouts(recipe, cast, path, rewarded))
+        yield stack.enter_context(Rollouts(recipe, cast, path, lambda recorder: rewarded))
 
 
 def collect(rollouts, model=None, step=1, stage=0, team=None, version="weights"):

@@ -1,11 +1,17 @@
 import json
 import re
+from contextlib import AsyncExitStack
+from functools import partial
 
 import pytest
 
 import manyturn as mt
-from support.fakes import FakeModel
-from support.rewarding import paid, played, rewards_of
+from manyturn.training.playing.cast import load_cast
+from manyturn.training.playing.rollouts import Rollouts
+from manyturn.training.recipe import Recipe
+from support.fakes import FakeModel, write_tasks
+from support.rewarding import UNRECORDED, paid, played, rewards_of
+from support.sampled_play import collect
 
 JUDGE = "judge:model=judge,rubric=[Be kind, and {brief}.]"
 
@@ -41,7 +47,9 @@ async def test_only_one_clear_grade_counts(said, grade):
 
 async def test_an_unreadable_verdict_is_asked_for_again_and_kept(caplog):
     judge = FakeModel("Looks fine to me")
-    graded = await rewards_of(JUDGE, judge=judge).grader(None)(await played("full", "9"))
+    graded = await rewards_of(JUDGE, judge=judge).grader(None, UNRECORDED)(
+        await played("full", "9")
+    )
     assert (graded.left_out, graded.in_baseline, graded.components) == ("unscored", False, ())
     kept = [call.reply.text for call in graded.episode.calls() if call.purpose == "judge"]
     assert kept == ["Looks fine to me"] * 3
@@ -84,3 +92,20 @@ async def test_a_judge_that_is_down_gives_no_zero():
     assert await paid(f"{JUDGE},per=turn", sample, judge=FakeModel("3", OSError("down"))) is None
     with pytest.raises(mt.FatalError):
         await paid(JUDGE, sample, judge=FakeModel(mt.FatalError("wrong key")))
+
+
+@pytest.mark.parametrize(("first", "asked_again"), [("LABEL: 7", False), ("Hm", True)])
+async def test_a_repeated_step_pays_again_only_for_unreadable_verdicts(
+    first, asked_again, tmp_path
+):
+    settings = {"rewards": [JUDGE], "tasks_per_step": 2, "model": "hf:unused"}
+    recipe = Recipe(tasks=str(write_tasks(tmp_path / "tasks.jsonl", 10)), **settings)
+    async with AsyncExitStack() as stack:
+        cast = await load_cast(recipe, stack)
+        for judge in saying(first), saying("LABEL: 2"):
+            grader = partial(rewards_of(JUDGE, judge=judge).grader, None)
+            with Rollouts(recipe, cast, tmp_path / "rollouts.db", grader) as rollouts:
+                samples = await collect(rollouts)
+    assert len(judge.requests) == len(samples) * asked_again
+    assert {each.components[0][-1] for each in samples} == {0.2 if asked_again else 0.7}
+    assert all("judge" in {call.purpose for call in each.episode.calls()} for each in samples)

@@ -15,7 +15,7 @@ from manyturn.training.recipe import Reward
 from manyturn.training.rewards import REWARDS
 from support.fakes import FakeModel
 from support.needs import ROOT
-from support.rewarding import NINE, paid, played, rewards_of
+from support.rewarding import NINE, UNRECORDED, paid, played, rewards_of
 
 FRUIT = mt.Task("fruit", "Name them.", tuple("abcde"), ["fig", "yam"], "set:partial=true")
 SCRIPT = mt.Task("s", turns=(ScriptTurn("a", "1"), ScriptTurn("b"), ScriptTurn("c", "2")))
@@ -76,7 +76,7 @@ async def test_costs_fall_on_the_turn_that_ran_them_up():
 @pytest.mark.parametrize("protocol", ["retry", "sharded"])
 async def test_decay_and_repetition_give_the_worked_value(protocol):
     rewards = rewards_of("decay", "repetition")
-    sample = await rewards.grader(None)(await played(protocol, "7", "It is 7.", "9"))
+    sample = await rewards.grader(None, UNRECORDED)(await played(protocol, "7", "It is 7.", "9"))
     assert sample.components == ((0, 0, 0.25), (0, 0, approx(-1 / 6)))
     assert rewards.combine([sample])[0].rewards == approx((0, 0, 0.0833), abs=1e-4)
 
@@ -144,7 +144,9 @@ async def test_a_users_function_gets_what_it_names_and_its_options(own):
 async def test_a_crash_or_nan_is_unscored_and_spares_the_rest_of_its_group(own, caplog):
     rewards = rewards_of(Reward(use=f"{own}:evaluated", standardise="group"), "turn-cost:cost=0")
     replies = "1", "1", "1 / 0", "float('nan')", "[float('inf')]", "exit()"
-    samples = [await rewards.grader(None)(await played("full", reply)) for reply in replies]
+    samples = [
+        await rewards.grader(None, UNRECORDED)(await played("full", reply)) for reply in replies
+    ]
     assert [
         (each.left_out, each.in_baseline, each.rewards) for each in rewards.combine(samples)
     ] == [
@@ -171,7 +173,7 @@ async def test_a_fatal_error_or_endless_failures_stop_training(own):
     good, bad = await played("full", "1"), await played("full", "float('nan')")
     with pytest.raises(FatalError, match="disk is full"):
         await paid(f"{own}:fatal", good)
-    grade = rewards_of(f"{own}:evaluated").grader(None)
+    grade = rewards_of(f"{own}:evaluated").grader(None, UNRECORDED)
     for sample in [*[bad] * 99, good, *[bad] * 99]:
         await grade(sample)
     with pytest.raises(FatalError, match=r"100 episodes in a row.*it gave nan"):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Protocol
 
+from manyturn.runs.recording import Recorder
 from manyturn.training.learning.crediting import Credit
 from manyturn.training.learning.loss import Loss
 from manyturn.training.model.folder import Folder
@@ -15,6 +16,7 @@ from manyturn.training.offline.dataset import Dataset
 from manyturn.training.offline.supply import DataSupply
 from manyturn.training.playing.cast import Cast
 from manyturn.training.playing.filters import Filters
+from manyturn.training.playing.group import Rewarded
 from manyturn.training.playing.rollouts import Rollouts
 from manyturn.training.playing.sampling import check_comparisons
 from manyturn.training.playing.teaching import TeacherView
@@ -58,15 +60,13 @@ class Play:
     async def check(self, policy: Policy) -> None:
         """Check what takes the model's files, but not its weights."""
         self._policy = policy
-        if self.rewards:
-            self._judge = self.rewards.grader(policy)
-        else:
-            self._judge = (await policy.run(TeacherView, self._recipe, policy)).annotated
+        if not self.rewards:
+            self._view = await policy.run(TeacherView, self._recipe, policy)
 
     async def open(
         self, policy: Policy, folder: Folder, team: Team, stack: AsyncExitStack
     ) -> Supply:
-        rollouts = Rollouts(self._recipe, self._cast, folder.rollouts, self._judge)
+        rollouts = Rollouts(self._recipe, self._cast, folder.rollouts, self._grader)
         self._rollouts = stack.enter_context(rollouts)
         return make_supply(self._recipe, policy, rollouts, team, folder.path)
 
@@ -80,6 +80,9 @@ class Play:
             samples, credited = self._credit.assign(samples, values)
         self._rollouts.keep(samples)
         return samples, sample_figures(self._recipe, samples) | credited
+
+    def _grader(self, recorder: Recorder) -> Rewarded:
+        return self.rewards.grader(self._policy, recorder) if self.rewards else self._view.annotated
 
 
 class Study:

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from operator import attrgetter
 from pathlib import Path
@@ -21,6 +21,7 @@ from manyturn.runs.budget import Budget
 from manyturn.runs.named_models import NamedModel
 from manyturn.runs.plan import Plan
 from manyturn.runs.player import Player
+from manyturn.runs.recording import Recorder
 from manyturn.runs.store import Origin, open_store
 from manyturn.training.playing.cast import Cast
 from manyturn.training.playing.curriculum import stages_of
@@ -42,8 +43,10 @@ _STEP = "step "
 class Rollouts:
     """A context manager, which holds the run at `path` open."""
 
-    def __init__(self, recipe: Recipe, cast: Cast, path: Path, rewarded: Rewarded) -> None:
-        self._recipe, self._plans, self._path, self._rewarded = recipe, cast.plans, path, rewarded
+    def __init__(
+        self, recipe: Recipe, cast: Cast, path: Path, grader: Callable[[Recorder], Rewarded]
+    ) -> None:
+        self._recipe, self._plans, self._path, self._grader = recipe, cast.plans, path, grader
         self._sampler = SAMPLERS.find(recipe.sampling)
         self._end_at_void = Filters(recipe).end_at_void
         self._decks = [Deck(plan, recipe.seed, recipe.tasks_per_step) for plan in cast.plans]
@@ -64,10 +67,11 @@ class Rollouts:
     async def collect(self, step: int, stage: int, model: NamedModel, team: Team) -> list[Sample]:
         """The step's samples, group by group, whatever the number of processes."""
         recipe, plan = self._recipe, self._plan(step, stage, model)
+        shelf, unlimited = self._store.shelf(_shelf(step)), Budget(None)
         table = Table(
-            Player(plan, self._store.shelf(_shelf(step)), Budget(None)),
+            Player(plan, shelf, unlimited),
             self._sampler,
-            self._rewarded,
+            self._grader(Recorder(shelf, unlimited)),
             asyncio.Semaphore(recipe.concurrency),
             stages_of(recipe)[stage].max_turns,
             self._end_at_void,

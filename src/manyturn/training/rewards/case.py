@@ -32,7 +32,10 @@ class Case:
     scorer: Scorer
     policy: "Policy"
     model: Callable[[str], Model]
+    """From a spec. Its replies are stored, so a step that is played again pays for none twice."""
     seed: int
+    salt: str
+    """New in each command, so that a judge which was mended is not answered by its old failures."""
     calls: list[Call] = field(default_factory=list)
     """Those that components have made, to be kept with the episode."""
     _grades: list[Score | None] = field(default_factory=list)

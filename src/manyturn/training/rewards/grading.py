@@ -2,16 +2,19 @@
 
 import logging
 import math
+import uuid
 from collections.abc import Awaitable, Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from manyturn.context.resources import Resources
 from manyturn.core.errors import FatalError
 from manyturn.core.tasks import Task
 from manyturn.core.text import printable
 from manyturn.core.usercode import describe_user_error
+from manyturn.runs.recording import Recorder
 from manyturn.training.recipe import Recipe
 from manyturn.training.rewards.case import Case
 from manyturn.training.rewards.combining import combine
@@ -35,19 +38,21 @@ class Rewards:
         self._components = [Component.checked(each.use, cast) for each in recipe.components]
         self.parts = [each.part for each in self._components]
         self._scorer = cast.stages[0].scorer
-        self._model = cache(cast.resources.model)
+        self._loaded = cast.resources.loaded
+        self._salt = uuid.uuid4().hex
         self._warned: set[str] = set()
         self._failures_in_a_row = 0
 
-    def grader(self, policy: "Policy") -> Callable[[Sample], Awaitable[Sample]]:
+    def grader(self, policy: "Policy", recorder: Recorder) -> Callable[[Sample], Awaitable[Sample]]:
         """A function that fills in a sample's `components`, or leaves it out as unscored."""
-        return partial(self._grade, policy)
+        recorded = Resources(self._loaded, partial(recorder.wrap, arm_id="reward"))
+        return partial(self._grade, policy, recorded)
 
     def combine(self, samples: Sequence[Sample]) -> list[Sample]:
         """Fill in `rewards`, for the samples that have components."""
         return combine(self._recipe.components, samples)
 
-    async def _grade(self, policy: "Policy", sample: Sample) -> Sample:
+    async def _grade(self, policy: "Policy", recorded: Resources, sample: Sample) -> Sample:
         episode = sample.episode
         if episode.score is None:
             return _unscored(sample)
@@ -57,7 +62,7 @@ class Rewards:
             return _unscored(sample)
         case = Case(
             *(episode, episode.task, episode.score.value, sample.steps[1:]),
-            *(self._scorer, policy, self._model, self._recipe.seed),
+            *(self._scorer, policy, recorded.model, self._recipe.seed, self._salt),
         )
         components = await self._components_of(case)
         if case.calls:

@@ -18,8 +18,9 @@ async def judge(
     read = read_rubric(rubric)
     read, asked = replace(read, per=per or read.per), Overheard(case.model(model), case.calls)
     judged = [case.episode.messages] if read.per == "episode" else map(case.up_to, case.turns)
+    grades = (grade(asked, read, it, case.task, seed=case.seed, salt=case.salt) for it in judged)
     values = []
-    for each in await together(grade(asked, read, it, case.task, seed=case.seed) for it in judged):
+    for each in await together(grades):
         if each.value is None:
             raise ModelError(each.problem)
         values.append(each.value)
