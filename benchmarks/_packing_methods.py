@@ -33,7 +33,7 @@ def packed(model, budget):
     from manyturn.training.packing import Packer, Row
     from manyturn.training.recipe import Recipe
 
-    packer = Packer(model, token_budget=budget or Recipe(model="", tasks="").token_budget)
+    packer = Packer(model, tokens_per_pass=budget or Recipe(model="", tasks="").tokens_per_pass)
 
     def backward(batch):
         calls = [(episode, reply) for episode in batch for reply in episode.replies]

@@ -60,10 +60,10 @@ def random_samples(rng, *, size=3, groups=3):
 
 
 @cache
-def _packed(model, token_budget):
+def _packed(model, tokens_per_pass):
     from manyturn.training.packing import Packer
 
-    packer = Packer(model, token_budget=token_budget)
+    packer = Packer(model, tokens_per_pass=tokens_per_pass)
     assert packer.packs
     return model, packer
 
@@ -71,11 +71,11 @@ def _packed(model, token_budget):
 class BarePolicy:
     device = "cpu"
 
-    def __init__(self, start, token_budget=1024, tokenizer=None):
-        self.model, self.packer = copy.deepcopy(_packed(start, token_budget))
+    def __init__(self, start, tokens_per_pass=1024, tokenizer=None):
+        self.model, self.packer = copy.deepcopy(_packed(start, tokens_per_pass))
         self.packer.tokens_computed, self.tokenizer = 0, tokenizer
-        self.reference = lambda: nullcontext(_packed(start, token_budget)[1])
-        self.teacher = lambda: _packed(start, token_budget)[1]
+        self.reference = lambda: nullcontext(_packed(start, tokens_per_pass)[1])
+        self.teacher = lambda: _packed(start, tokens_per_pass)[1]
 
     def parameters(self):
         return dict(self.model.named_parameters())

@@ -118,7 +118,7 @@ def test_what_does_not_decide_the_result_may_change(job, tiny, tmp_path):
         "trackers": ["tensorboard"],
         "checkpoint_activations": True,
     }
-    assert resumed(job, steps=5, save_every=1, concurrency=1, token_budget=64, **free) == 1
+    assert resumed(job, steps=5, save_every=1, concurrency=1, tokens_per_pass=64, **free) == 1
 
 
 def test_other_starting_weights_are_refused(job, tmp_path):

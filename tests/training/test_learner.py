@@ -55,8 +55,8 @@ VARIANTS = [
 ]
 
 
-def learner_of(tiny, token_budget=1024, team=None, **settings):
-    recipe, policy = recipe_of(**settings), BarePolicy(tiny.reference, token_budget)
+def learner_of(tiny, tokens_per_pass=1024, team=None, **settings):
+    recipe, policy = recipe_of(**settings), BarePolicy(tiny.reference, tokens_per_pass)
     critic = Credit(recipe).needs_values
     return Learner(recipe, policy, team or Team(), with_critic=critic), policy
 
@@ -135,10 +135,10 @@ def plain_loss(recipe, samples, model, old_model, start):
     return loss - recipe.entropy * entropy.mean()
 
 
-@pytest.mark.parametrize(("token_budget", "parts"), [(16, 1), (1024, 2)])
+@pytest.mark.parametrize(("tokens_per_pass", "parts"), [(16, 1), (1024, 2)])
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda each: str(list(each.values())))
 def test_packed_updates_are_those_of_one_row_a_call(
-    tiny, tmp_path, monkeypatch, variant, token_budget, parts
+    tiny, tmp_path, monkeypatch, variant, tokens_per_pass, parts
 ):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(OWN_LOSS, "utf-8")
@@ -146,7 +146,7 @@ def test_packed_updates_are_those_of_one_row_a_call(
     samples = as_pairs(samples) if "sampling" in variant else samples
     optimiser = {"epochs": 3 - parts, "minibatches": parts, "learning_rate": 1e-3}
     settings = variant | {"optimiser": optimiser | {"max_grad_norm": 0}}
-    (learner, policy), recipe = learner_of(tiny, token_budget, **settings), recipe_of(**settings)
+    (learner, policy), recipe = learner_of(tiny, tokens_per_pass, **settings), recipe_of(**settings)
     policy.model.model.norm.weight.data *= 0.8  # Away from the reference.
     # In float32 the plain way's own rounding can pass the tolerance, where gradients cancel.
     old, model, start = (
@@ -170,7 +170,7 @@ def test_packed_updates_are_those_of_one_row_a_call(
 @pytest.mark.parametrize("settings", [{}, {"loss": "clip:ratio=sequence"}, PAIRS, SERVER])
 def test_the_budget_changes_nothing_and_one_pass_is_enough(tiny, settings):
     samples = as_pairs(random_samples(Random(1), groups=5))
-    small, large = (gradient_of(tiny, samples, token_budget=n, **settings) for n in (16, 4096))
+    small, large = (gradient_of(tiny, samples, tokens_per_pass=n, **settings) for n in (16, 4096))
     assert error(small[0], large[0]) < 1e-5
     assert small[1] == pytest.approx(large[1], rel=1e-5, abs=1e-6)
     learner, policy = learner_of(tiny, **settings)
@@ -267,7 +267,7 @@ def test_minibatches_cover_the_groups_in_an_order_that_seed_and_step_decide():
 
 
 def test_an_interrupt_stops_the_update_and_leaves_no_gradient(tiny):
-    learner, policy = learner_of(tiny, token_budget=16)
+    learner, policy = learner_of(tiny, tokens_per_pass=16)
     policy.check_interrupt = iter([None]).__next__
     with pytest.raises(StopIteration):
         learner.update(random_samples(Random(2), groups=5), 1)

@@ -42,8 +42,8 @@ def logprobs_of(model, row):
     ]
 
 
-def moved(tiny, token_budget=1024):
-    policy = BarePolicy(tiny.reference, token_budget)
+def moved(tiny, tokens_per_pass=1024):
+    policy = BarePolicy(tiny.reference, tokens_per_pass)
     policy.model.model.norm.weight.data *= 0.8
     return policy
 
@@ -183,9 +183,9 @@ def plain_loss(name, data, model):
     return -(0.1 * margins).sigmoid().log().mean()
 
 
-@pytest.mark.parametrize("token_budget", [32, 250])
+@pytest.mark.parametrize("tokens_per_pass", [32, 250])
 @pytest.mark.parametrize("name", ["sft", "dpo", "dmpo", "kto", "own"])
-def test_packed_updates_are_those_of_one_pass_a_turn(tiny, tmp_path, name, token_budget):
+def test_packed_updates_are_those_of_one_pass_a_turn(tiny, tmp_path, name, tokens_per_pass):
     records = preferences(3)
     for record in records:  # Later turns do not see it, so no row extends another.
         record["chosen"][0]["reasoning_content"] = "Hm."
@@ -195,7 +195,7 @@ def test_packed_updates_are_those_of_one_pass_a_turn(tiny, tmp_path, name, token
     data = dataset_of(name.replace("own", "dpo"), path, **UNCLIPPED | settings.get(name, {}))
     if name == "kto":
         data.mismatch()
-    policy, samples = moved(tiny, token_budget), samples_of(data, tiny.reference)
+    policy, samples = moved(tiny, tokens_per_pass), samples_of(data, tiny.reference)
     model = copy.deepcopy(policy.model)
     assert_same(update(data.recipe, policy, samples), plain_loss(name, data, model), model)
 
@@ -227,11 +227,11 @@ def taught_samples():
     return samples
 
 
-@pytest.mark.parametrize("token_budget", [16, 1024])
+@pytest.mark.parametrize("tokens_per_pass", [16, 1024])
 @pytest.mark.parametrize("loss", ["distill", "distill-sampled"])
-def test_distillation_is_that_of_one_pass_a_turn(tiny, loss, token_budget):
-    recipe = recipe_of(loss=loss, token_budget=token_budget, optimiser={"max_grad_norm": 0})
-    policy, samples, terms = moved(tiny, token_budget), taught_samples(), []
+def test_distillation_is_that_of_one_pass_a_turn(tiny, loss, tokens_per_pass):
+    recipe = recipe_of(loss=loss, tokens_per_pass=tokens_per_pass, optimiser={"max_grad_norm": 0})
+    policy, samples, terms = moved(tiny, tokens_per_pass), taught_samples(), []
     model = copy.deepcopy(policy.model)
     for sample in samples:
         for turn, _, tokens in trained(sample):

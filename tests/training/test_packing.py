@@ -97,7 +97,7 @@ def test_any_tree_and_budget_give_the_unpacked_outputs_and_gradients(llama, smal
     @settings(max_examples=30, deadline=None, derandomize=True)
     @given(forests(), st.integers(1, 40), st.booleans())
     def check(rows, budget, checkpoints):
-        packer = Packer(llama, token_budget=budget, checkpoint_activations=checkpoints)
+        packer = Packer(llama, tokens_per_pass=budget, checkpoint_activations=checkpoints)
         assert packer.packs
         assert_equal_to_unpacked(llama, rows, packer)
         assert packer.tokens_computed == 2 * len(prefixes(rows))
@@ -108,7 +108,7 @@ def test_any_tree_and_budget_give_the_unpacked_outputs_and_gradients(llama, smal
 @pytest.mark.parametrize("budget", [200, 2000])
 def test_long_branches_of_a_long_prompt(llama, budget):
     rows = branching(trunk=300, lengths=[140])
-    assert_equal_to_unpacked(llama, rows, Packer(llama, token_budget=budget))
+    assert_equal_to_unpacked(llama, rows, Packer(llama, tokens_per_pass=budget))
 
 
 def test_a_shared_token_is_clipped_for_each_row_apart(llama):
@@ -121,7 +121,7 @@ def test_a_shared_token_is_clipped_for_each_row_apart(llama):
         losses.append(-gains.sum())
         return losses[-1]
 
-    packer = Packer(llama, token_budget=16)
+    packer = Packer(llama, tokens_per_pass=16)
     packer.backward(rows, head_for(rows), clipped)
     assert sum(losses).item() == pytest.approx(-0.31, abs=1e-6)
     assert packer.tokens_computed == 3
@@ -134,7 +134,7 @@ def test_logits_are_made_once_for_each_position_that_predicts(llama):
         seen.append((logits.shape, hidden.shape, at.tolist(), index.tolist()))
         return logits[at, :1]
 
-    Packer(llama, token_budget=16).read(rows, head)
+    Packer(llama, tokens_per_pass=16).read(rows, head)
     assert seen == [((2, 260), (2, 32), [0, 0, 0, 0, 1], [0, 1, 2, 3, 4])]
 
 
@@ -154,7 +154,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_other_architectures_are_packed(kind, tmp_path, small_tiles):
     model = save_tiny_model(tmp_path, kind, **KINDS[kind])
-    packer = Packer(model, token_budget=20)
+    packer = Packer(model, tokens_per_pass=20)
     assert packer.packs
     assert_equal_to_unpacked(model, branching(lengths=(3, 5)), packer)
 
@@ -162,7 +162,7 @@ def test_other_architectures_are_packed(kind, tmp_path, small_tiles):
 def test_the_kernel_for_other_devices_gives_the_same(tmp_path, small_tiles, monkeypatch):
     monkeypatch.setattr(attention, "can_merge", lambda key, value: False)
     model = save_tiny_model(tmp_path, "mistral", sliding_window=12)
-    packer = Packer(model, token_budget=24, checkpoint_activations=True)
+    packer = Packer(model, tokens_per_pass=24, checkpoint_activations=True)
     assert packer.packs
     assert_equal_to_unpacked(model, branching(), packer)
 
@@ -179,8 +179,8 @@ def test_a_model_that_cannot_be_packed_gets_padded_rows_and_one_warning(kind, tm
     save_tiny_model(tmp_path, kind, **UNPACKABLE[kind])
     model = AutoModelForCausalLM.from_pretrained(tmp_path)
     with caplog.at_level(logging.WARNING, "manyturn"):
-        Packer(model, token_budget=50)
-        packer = Packer(model, token_budget=50, checkpoint_activations=True)
+        Packer(model, tokens_per_pass=50)
+        packer = Packer(model, tokens_per_pass=50, checkpoint_activations=True)
     assert not packer.packs
     assert caplog.text.count("cannot be packed") == 1
     assert_equal_to_unpacked(model, branching(trunk=3, lengths=(2, 3)), packer)
@@ -203,7 +203,7 @@ def test_a_model_that_cannot_be_packed_gets_padded_rows_and_one_warning(kind, tm
 @pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
 def test_lora(llama, where, checkpoints):
     model = get_peft_model(llama, LoraConfig(r=2, init_lora_weights=False, **where)).eval()
-    packer = Packer(model, token_budget=16, checkpoint_activations=checkpoints)
+    packer = Packer(model, tokens_per_pass=16, checkpoint_activations=checkpoints)
     assert packer.packs
     assert_equal_to_unpacked(model, branching(lengths=(3, 5)), packer)
 
@@ -212,7 +212,7 @@ def test_checkpointing_keeps_few_activations_in_eval_mode(llama):
     llama.get_input_embeddings().requires_grad_(False)
     rows, sizes = branching(), {}
     for checkpoints in (False, True):
-        packer = Packer(llama, token_budget=32, checkpoint_activations=checkpoints)
+        packer = Packer(llama, tokens_per_pass=32, checkpoint_activations=checkpoints)
         assert_equal_to_unpacked(llama, rows, packer)
         kept = []
 
@@ -241,7 +241,7 @@ def test_bfloat16_is_about_as_close_to_float32_as_unpacked(tmp_path, way, small_
     with precision:
         plain = error(unpacked(model, rows)[1], gradient)
     with precision:
-        packer = Packer(model, token_budget=16, checkpoint_activations=True)
+        packer = Packer(model, tokens_per_pass=16, checkpoint_activations=True)
         assert packer.packs
         assert error(packer.read(rows, head_for(rows)), outputs) < 0.01
         packer.backward(rows, head_for(rows), loss)
@@ -252,7 +252,7 @@ def test_a_thousand_turns(llama):
     """Each reply is dropped from the next prompt, so the tree forks at every turn."""
     history = tuple(4 + turn % 200 for turn in range(1000))
     rows = [Row((*history[:turn], 250, 251), turn) for turn in range(1, 1001)]
-    packer = Packer(llama, token_budget=256)
+    packer = Packer(llama, tokens_per_pass=256)
     some = {0: rows[0], 599: rows[599], 999: rows[999]}
     outputs, gradient = unpacked(llama, list(some.values()))
     places = torch.tensor([2 * turn + offset for turn in some for offset in (0, 1)])
@@ -267,7 +267,7 @@ def test_a_thousand_turns(llama):
 
 
 def test_rows_without_targets_cost_nothing(llama):
-    packer = Packer(llama, token_budget=16)
+    packer = Packer(llama, tokens_per_pass=16)
     for rows in ([], [Row((5, 6), 2)]):
         assert packer.backward(rows, head_for(rows), loss).shape == (0, 2)
     assert packer.tokens_computed == 0
@@ -275,7 +275,7 @@ def test_rows_without_targets_cost_nothing(llama):
 
 def test_a_head_learns_on_a_frozen_model(llama):
     probe, rows = torch.nn.Linear(32, 1), branching()
-    Packer(llama.requires_grad_(False), token_budget=16).backward(
+    Packer(llama.requires_grad_(False), tokens_per_pass=16).backward(
         rows, lambda logits, hidden, at, index: probe(hidden)[at], lambda values, _: values.sum()
     )
     assert probe.bias.grad.item() == sum(len(row.ids) - row.start for row in rows)
@@ -284,7 +284,7 @@ def test_a_head_learns_on_a_frozen_model(llama):
 def test_the_model_is_left_as_it_was_even_by_an_interrupt(llama, tmp_path):
     ids, rows = torch.tensor([[5, 6, 7]]), branching()
     before = llama(ids).logits
-    packer = Packer(llama, token_budget=16, checkpoint_activations=True)
+    packer = Packer(llama, tokens_per_pass=16, checkpoint_activations=True)
 
     def interrupt(outputs, index):
         raise KeyboardInterrupt

@@ -159,7 +159,7 @@ class Recipe(_Table, frozen=True):
     optimiser: Optimiser = Optimiser()
     lora: Lora | None = None
     train_embeddings: bool = False
-    token_budget: Annotated[int, Meta(ge=16, le=10**9)] = 1024
+    tokens_per_pass: Annotated[int, Meta(ge=16, le=10**9)] = 1024
     """The tokens that go through the model at once. Gradients add up over such passes."""
     checkpoint_activations: bool = False
     server: Server | None = None

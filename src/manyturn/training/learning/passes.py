@@ -85,7 +85,7 @@ class Passes:
         if by_group:
             return by_groups(batch, rows, self.policy.packer)
         if batch.teacher_rows:
-            return by_targets(batch, rows, self.recipe.token_budget)
+            return by_targets(batch, rows, self.recipe.tokens_per_pass)
         return [Bundle(rows)] if rows else []
 
     def _head(self, batch: Batch, bundle: Bundle, *, with_entropy: bool) -> Head:

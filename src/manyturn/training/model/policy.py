@@ -203,7 +203,7 @@ class Policy:
 
         return Packer(
             model,
-            token_budget=self._recipe.token_budget,
+            tokens_per_pass=self._recipe.tokens_per_pass,
             checkpoint_activations=self._recipe.checkpoint_activations,
         )
 

@@ -15,7 +15,7 @@ from manyturn.training.recipe_keys import tidied
 
 FORMAT_VERSION = 1
 FREE_KEYS = (
-    *("steps", "save_every", "concurrency", "token_budget", "checkpoint_activations"),
+    *("steps", "save_every", "concurrency", "tokens_per_pass", "checkpoint_activations"),
     *("trackers", "held_out", "server.url", "server.key_env"),
     *("data", "examples.epochs"),  # The data counts by its content.
 )

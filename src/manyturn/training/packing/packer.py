@@ -17,9 +17,13 @@ class Packer:
     """Computes each token that rows share once. A model that cannot do so gets padded rows."""
 
     def __init__(
-        self, model: Any, *, token_budget: int, checkpoint_activations: bool = False
+        self, model: Any, *, tokens_per_pass: int, checkpoint_activations: bool = False
     ) -> None:
-        self._model, self._budget, self._checkpoints = model, token_budget, checkpoint_activations
+        self._model, self._budget, self._checkpoints = (
+            model,
+            tokens_per_pass,
+            checkpoint_activations,
+        )
         self.tokens_computed = 0
         self._last: LastLayer | None = None
         try:

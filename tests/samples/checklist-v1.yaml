@@ -1,0 +1,3 @@
+items:
+  - Does the assistant greet the user?
+  - Does it answer the question?
