@@ -6,7 +6,7 @@ from pathlib import Path
 from manyturn.analysis.arms import clusters_of, read_results
 from manyturn.analysis.contrasts import ALPHA, Contrast, contrast_arms, differences, is_worse
 from manyturn.analysis.phrases import arm_labels, contrast_sentence, counted
-from manyturn.analysis.report import Findings
+from manyturn.analysis.report import Analysis
 from manyturn.core.episodes import Arm
 from manyturn.core.errors import InputError
 from manyturn.stats import paired_difference
@@ -21,7 +21,7 @@ _TOLERATED = (
 )
 
 
-def compare_runs(path_a: Path, path_b: Path) -> Findings:
+def compare_runs(path_a: Path, path_b: Path) -> Analysis:
     """Each contrast is an arm of the second run minus its counterpart in the first."""
     in_a, in_b = read_results(path_a), read_results(path_b)
     results = in_a + in_b
@@ -47,21 +47,21 @@ def compare_runs(path_a: Path, path_b: Path) -> Findings:
         headline = "No task was scored in both runs, so there is nothing to compare."
     paths = [path_a] * len(in_a) + [path_b] * len(in_b)
     notes = list(_notes(labels, contrasts))
-    return Findings(results, paths, labels, contrasts, lead, headline, notes)
+    return Analysis(results, paths, labels, contrasts, lead, headline, notes)
 
 
-def untested(findings: Findings) -> list[str]:
+def untested(analysis: Analysis) -> list[str]:
     """The arms of the first run under whose protocol nothing was compared."""
-    protocols = {findings.arms[each.a].arm.protocol for each in findings.contrasts}
-    first = findings.paths[0]
+    protocols = {analysis.arms[each.a].arm.protocol for each in analysis.contrasts}
+    first = analysis.paths[0]
     return [
         label
-        for label, result, path in zip(findings.labels, findings.arms, findings.paths, strict=True)
+        for label, result, path in zip(analysis.labels, analysis.arms, analysis.paths, strict=True)
         if path == first and result.arm.protocol not in protocols
     ]
 
 
-def could_fail(findings: Findings) -> bool:
+def could_fail(analysis: Analysis) -> bool:
     """Whether there are enough tasks for a fall from 100 to 0 to count as evidence."""
 
     def p_of_total_loss(contrast: Contrast) -> float:
@@ -70,7 +70,7 @@ def could_fail(findings: Findings) -> bool:
         return 1.0 if p is None else p
 
     return all(
-        p_of_total_loss(each) * len(findings.contrasts) < ALPHA for each in findings.contrasts
+        p_of_total_loss(each) * len(analysis.contrasts) < ALPHA for each in analysis.contrasts
     )
 
 

@@ -15,12 +15,12 @@ _LENGTH_BIAS = 0.8
 _FEWEST_FOR_BIAS = 20
 
 
-class PairFindings(NamedTuple):
+class PairAnalysis(NamedTuple):
     figures: dict[str, Json]
     page: Page
 
 
-def analyse_pairs(path: Path) -> PairFindings | None:
+def analyse_pairs(path: Path) -> PairAnalysis | None:
     sides: dict[str, list[tuple[float, int, int]]] = {"chosen": [], "rejected": []}
     tasks, first = set[str](), None
     for pair in read_pairs(path):
@@ -47,7 +47,7 @@ def analyse_pairs(path: Path) -> PairFindings | None:
     ]
     held = f"{counted(count, 'preference pair')} of {counted(len(tasks), 'task')}"
     table = Table(["side", "score", "replies with loss", "their characters"], rows)
-    return PairFindings(figures, _with_example(f"This run holds {held}.", table, caveats, first))
+    return PairAnalysis(figures, _with_example(f"This run holds {held}.", table, caveats, first))
 
 
 def _with_example(headline: str, table: Table, caveats: list[str], pair: Pair) -> Page:

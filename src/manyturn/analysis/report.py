@@ -21,7 +21,7 @@ from manyturn.analysis.contrasts import (
     is_worse,
 )
 from manyturn.analysis.page import Page, Table, Transcript, spoken, tables, transcript
-from manyturn.analysis.pair_page import PairFindings, analyse_pairs
+from manyturn.analysis.pair_page import PairAnalysis, analyse_pairs
 from manyturn.analysis.phrases import (
     arm_labels,
     arm_sentence,
@@ -41,7 +41,7 @@ from manyturn.scorers.figures import FIRST_FAILURE, SURVIVED
 
 
 @dataclass(frozen=True)
-class Findings:
+class Analysis:
     """The results of one or more runs, and how to word them."""
 
     arms: Sequence[ArmResult]
@@ -53,7 +53,7 @@ class Findings:
     """The contrast that the headline and the example are about."""
     headline: str
     notes: Sequence[str] = ()
-    pairs: PairFindings | None = None
+    pairs: PairAnalysis | None = None
     """Of a run that holds preference pairs and nothing else."""
 
     @property
@@ -158,12 +158,12 @@ def _reads_answer(episode: Episode) -> bool:
 class Report:
     """Prints as text, renders in a notebook, and converts to the JSON of `manyturn report`."""
 
-    def __init__(self, findings: Findings) -> None:
-        self._findings = findings
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
 
     def to_dict(self) -> dict[str, Json]:
         """The arms and their contrasts."""
-        return self._findings.to_dict()
+        return self._analysis.to_dict()
 
     def __repr__(self) -> str:
         output = io.StringIO()
@@ -171,17 +171,17 @@ class Report:
         return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
-        return render.to_terminal(self._findings.page)
+        return render.to_terminal(self._analysis.page)
 
     def _repr_html_(self) -> str:
-        return render.to_html(self._findings.page)
+        return render.to_html(self._analysis.page)
 
 
-def analyse(path: Path) -> Findings:
+def analyse(path: Path) -> Analysis:
     """Contrast each arm of a run with its baselines."""
     results = read_results(path)
     if not results and (stored := analyse_pairs(path)):
-        return Findings([], [], [], [], None, stored.page.headline, stored.page.caveats, stored)
+        return Analysis([], [], [], [], None, stored.page.headline, stored.page.caveats, stored)
     arms = [result.arm for result in results]
     labels = arm_labels(arms)
     canary = [result.has_canary for result in results]
@@ -204,7 +204,7 @@ def analyse(path: Path) -> Findings:
         headline = " ".join(map(arm_sentence, results[:3], labels))
     else:
         headline = "This run holds no episodes."
-    return Findings(results, [path] * len(arms), labels, contrasts, lead, headline)
+    return Analysis(results, [path] * len(arms), labels, contrasts, lead, headline)
 
 
 def _lead(arms: Sequence[ArmResult], contrasts: Sequence[Contrast]) -> Contrast | None:

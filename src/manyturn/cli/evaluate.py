@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from manyturn.cli.output import Exit, notify, print_findings, until_stopped
+from manyturn.cli.output import Exit, notify, print_analysis, until_stopped
 
 
 def evaluate(
@@ -94,9 +94,9 @@ def play_and_report(*arguments: Any, out: Path, as_json: bool = False, **setting
     try:
         if stopped and not out.exists():
             return Exit.INCOMPLETE
-        findings = analyse(out)
-        print_findings(findings, as_json=as_json)
+        analysis = analyse(out)
+        print_analysis(analysis, as_json=as_json)
     finally:
         if stopped:
             notify(stopped)
-    return Exit.DONE if findings.complete and not stopped else Exit.INCOMPLETE
+    return Exit.DONE if analysis.complete and not stopped else Exit.INCOMPLETE

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from manyturn.analysis.page import Page
-    from manyturn.analysis.report import Findings
+    from manyturn.analysis.report import Analysis
 
 T = TypeVar("T")
 
@@ -73,13 +73,13 @@ def print_page(page: "Page") -> None:
         screen.print(part)
 
 
-def print_findings(findings: "Findings", *, as_json: bool) -> None:
+def print_analysis(analysis: "Analysis", *, as_json: bool) -> None:
     if as_json:
-        print_json(findings.to_dict(), findings.caveats)
+        print_json(analysis.to_dict(), analysis.caveats)
     else:
         from manyturn.analysis.report import Report
 
-        console().print(Report(findings))
+        console().print(Report(analysis))
 
 
 def write_file(path: Path, pieces: Iterable[str], *, source: Path) -> None:

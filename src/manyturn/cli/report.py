@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from manyturn.cli.output import Exit, notify, print_findings, write_file
+from manyturn.cli.output import Exit, notify, print_analysis, write_file
 from manyturn.core.errors import InputError
 
 if TYPE_CHECKING:
-    from manyturn.analysis.report import Findings
+    from manyturn.analysis.report import Analysis
 
 
 def report(
@@ -28,20 +28,20 @@ def report(
         raise InputError("Give only one of --json, --html and --csv.")
     if html:
         return _save_page(run, html)
-    findings = analyse(run)
+    analysis = analyse(run)
     if csv:
-        write_file(csv, [render.to_csv(findings.to_dict()["arms"])], source=run)
+        write_file(csv, [render.to_csv(analysis.to_dict()["arms"])], source=run)
     else:
-        print_findings(findings, as_json=json)
-    return Exit.DONE if _has_scores(findings) else Exit.INCOMPLETE
+        print_analysis(analysis, as_json=json)
+    return Exit.DONE if _has_scores(analysis) else Exit.INCOMPLETE
 
 
-def _has_scores(findings: "Findings") -> bool:
+def _has_scores(analysis: "Analysis") -> bool:
     """A recorded call has no score, but its turn-taking figures are a result."""
     from manyturn.runs.listening import OVERLAP_RATE
 
-    timed = (OVERLAP_RATE in each.metrics for arm in findings.arms for each in arm.unscored)
-    return bool(findings.pairs) or any(arm.scored for arm in findings.arms) or any(timed)
+    timed = (OVERLAP_RATE in each.metrics for arm in analysis.arms for each in arm.unscored)
+    return bool(analysis.pairs) or any(arm.scored for arm in analysis.arms) or any(timed)
 
 
 def _save_page(run: Path, html: Path) -> Exit:
@@ -54,5 +54,5 @@ def _save_page(run: Path, html: Path) -> Exit:
     write_file(html, [page.html()], source=next(own, run))
     if page.left_out:
         notify(f"Note: {page.left_out}")
-    scored = any(map(_has_scores, page.findings.values()))
+    scored = any(map(_has_scores, page.analyses.values()))
     return Exit.DONE if scored or source.is_training else Exit.INCOMPLETE

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from manyturn.cli.output import Exit, notify, print_findings, print_page
+from manyturn.cli.output import Exit, notify, print_analysis, print_page
 from manyturn.core.errors import FatalError
 from manyturn.core.text import printable
 
@@ -65,21 +65,21 @@ def _report(run: Path, out: Path, recipe: "Recipe", *, as_json: bool) -> Exit:
     from manyturn.analysis.held_out import held_out_sentence
     from manyturn.analysis.report import analyse
 
-    findings, on_examples = analyse(run), held_out_sentence(run)
+    analysis, on_examples = analyse(run), held_out_sentence(run)
     export = shlex.join(["manyturn", "export", str(out / run.name)])
     next_steps = "" if on_examples else f"To read the conversations: {export}\n"
     next_steps += f"To use the model: {shlex.join(_using(out, recipe))}"
-    headline = on_examples or findings.headline
+    headline = on_examples or analysis.headline
     if as_json:
-        print_findings(findings, as_json=True)
+        print_analysis(analysis, as_json=True)
         notify(f"{headline}\n{next_steps}")
     elif on_examples:  # The tables are of conversations, and none was played.
         print(f"{printable(headline)}\n\n{printable(next_steps)}")
     else:
         # A conversation would push the result off the screen.
-        print_page(replace(findings.page, example=()))
+        print_page(replace(analysis.page, example=()))
         print(f"\n{printable(next_steps)}")
-    return Exit.DONE if findings.complete else Exit.INCOMPLETE
+    return Exit.DONE if analysis.complete else Exit.INCOMPLETE
 
 
 def _using(out: Path, recipe: "Recipe") -> list[str]:

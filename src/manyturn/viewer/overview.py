@@ -13,7 +13,7 @@ from manyturn.analysis.blaming.findings import BLAME, Blame, count_kinds
 from manyturn.analysis.contrasts import Contrast
 from manyturn.analysis.page import tables
 from manyturn.analysis.phrases import counted
-from manyturn.analysis.report import Findings, analyse
+from manyturn.analysis.report import Analysis, analyse
 from manyturn.analysis.turn_text import turn_sentences
 from manyturn.core.episodes import SUCCESS
 from manyturn.core.messages import Json
@@ -36,15 +36,15 @@ class Overviews:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._latest: tuple[Path, str, Findings] | None = None
+        self._latest: tuple[Path, str, Analysis] | None = None
 
     def glance(self, path: Path) -> dict[str, Json]:
-        return _glance(self._findings(path))
+        return _glance(self._analysis(path))
 
     def whole(self, path: Path) -> dict[str, Json]:
-        return overview_of(self._findings(path), path)
+        return overview_of(self._analysis(path), path)
 
-    def _findings(self, path: Path) -> Findings:
+    def _analysis(self, path: Path) -> Analysis:
         with self._lock:
             now = stamp([path])
             if self._latest is None or self._latest[:2] != (path, now):
@@ -52,19 +52,19 @@ class Overviews:
             return self._latest[2]
 
 
-def _glance(findings: Findings) -> dict[str, Json]:
+def _glance(analysis: Analysis) -> dict[str, Json]:
     """The finding, the scores and the contrasts, which take half the time of the whole."""
     return {
-        "headline": findings.headline,
-        "tasks": len({task.id for arm in findings.arms for task in arm.summaries}),
-        "arms": list(map(_arm, findings.arms, findings.labels)),
-        "contrasts": [_contrast(findings, each) for each in findings.contrasts],
+        "headline": analysis.headline,
+        "tasks": len({task.id for arm in analysis.arms for task in arm.summaries}),
+        "arms": list(map(_arm, analysis.arms, analysis.labels)),
+        "contrasts": [_contrast(analysis, each) for each in analysis.contrasts],
     }
 
 
-def overview_of(findings: Findings, path: Path) -> dict[str, Json]:
-    page, arms, glance = findings.page, findings.arms, _glance(findings)
-    named = [(label, arm.turns) for label, arm in zip(findings.labels, arms, strict=True)]
+def overview_of(analysis: Analysis, path: Path) -> dict[str, Json]:
+    page, arms, glance = analysis.page, analysis.arms, _glance(analysis)
+    named = [(label, arm.turns) for label, arm in zip(analysis.labels, arms, strict=True)]
     figures = [arm.figures for arm in arms]
     for shown, own in zip(glance["arms"], figures, strict=True):
         shown.update({key: own[key] for key in _COSTS})
@@ -75,8 +75,8 @@ def overview_of(findings: Findings, path: Path) -> dict[str, Json]:
         "charted_arms": min(len(arms), MAX_CHARTED_ARMS),
         "kinds": list(_kinds(path)),
         "remarks": turn_sentences(named),
-        "tables": list(tables(figures, findings.labels, ()))[1:] if arms else [],  # After the arms.
-        "example": _example(findings),
+        "tables": list(tables(figures, analysis.labels, ()))[1:] if arms else [],  # After the arms.
+        "example": _example(analysis),
     }
 
 
@@ -94,8 +94,8 @@ def _arm(arm: ArmResult, label: str) -> dict[str, Json]:
     }
 
 
-def _contrast(findings: Findings, contrast: Contrast) -> dict[str, Json]:
-    a, b = findings.arms[contrast.a].scores, findings.arms[contrast.b].scores
+def _contrast(analysis: Analysis, contrast: Contrast) -> dict[str, Json]:
+    a, b = analysis.arms[contrast.a].scores, analysis.arms[contrast.b].scores
     changes = [
         sum(b[after]) / len(b[after]) - sum(a[before]) / len(a[before])
         for before, after in contrast.pairs
@@ -118,12 +118,12 @@ def _kinds(path: Path) -> Iterator[dict[str, Json]]:
         yield row._asdict() | {"by_arm": by_arm[row.kind]}
 
 
-def _example(findings: Findings) -> dict[str, Json] | None:
+def _example(analysis: Analysis) -> dict[str, Json] | None:
     """The failure that the report prints, with its twin."""
-    if not (places := findings.failure):
+    if not (places := analysis.failure):
         return None
     _, task, repeat = places[0]
-    arms = [findings.arms[arm].arm.id for arm, *_ in places]
+    arms = [analysis.arms[arm].arm.id for arm, *_ in places]
     return {"task": task.id, "repeat": repeat, "arms": arms}
 
 

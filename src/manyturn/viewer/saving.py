@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Raw
 
 from manyturn.analysis import render
-from manyturn.analysis.report import Findings, analyse
+from manyturn.analysis.report import Analysis, analyse
 from manyturn.core.messages import Json
 from manyturn.runs.packing import encode
 from manyturn.viewer.conversation import open_conversations
@@ -30,14 +30,14 @@ class SavedPage:
     def __init__(self, source: Source, max_bytes: int = MAX_BYTES) -> None:
         self._source, self._paths = source, source.runs()
         reported = (item for item in self._paths.items() if source.has_overview(item[1]))
-        self.findings: dict[str, Findings] = {name: analyse(path) for name, path in reported}
+        self.analyses: dict[str, Analysis] = {name: analyse(path) for name, path in reported}
         self._curves = read_curves(source.path) if source.is_training else None
         self._runs: dict[str, dict[str, Json]] = {}
         rows = {}
         for name, path in self._paths.items():
             listing = read_listing(path)
             rows[name], listing.rows = listing.rows, []
-            overview = overview_of(self.findings[name], path) if name in self.findings else None
+            overview = overview_of(self.analyses[name], path) if name in self.analyses else None
             self._runs[name] = {"overview": overview, "listing": listing, "episodes": {}}
         self.left_out = ""
         """A sentence, unless it holds everything."""
@@ -55,7 +55,7 @@ class SavedPage:
     def html(self) -> str:
         state = {"sources": [self._source.state() | {"live": False, "stamp": ""}]}
         saved = state | {"left_out": self.left_out, "training": self._curves, "runs": self._runs}
-        first = next(iter(self.findings.values()), None)
+        first = next(iter(self.analyses.values()), None)
         plain = render.to_html(first.page) if first else ""
         return document(f"{self._source.name} · manyturn", embedded(encode(saved)), plain)
 
