@@ -60,10 +60,8 @@ class Rewards:
         if not episode.turns:
             self._note_failure("The episode", episode.task, f"no reply ({episode.ending.reason})")
             return _unscored(sample)
-        case = Case(
-            *(episode, episode.task, episode.score.value, sample.steps[1:]),
-            *(self._scorer, policy, recorded.model, self._recipe.seed, self._salt),
-        )
+        played = episode, episode.task, episode.score.value, sample.steps[1:]
+        case = Case(*played, self._scorer, policy, recorded.model, self._recipe.seed, self._salt)
         components = await self._components_of(case)
         if case.calls:
             *earlier, last = episode.turns
