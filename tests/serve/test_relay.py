@@ -220,7 +220,13 @@ async def test_the_server_is_hung_up_on_when_the_reader_leaves(proxy):
 
 async def test_a_reader_that_stalls_holds_the_server_back_and_is_dropped(proxy, monkeypatch):
     monkeypatch.setattr(outlet, "STALLED_S", 0.5)
-    written = []
+    written, passed_on, stream = [], [], outlet.Outlet.stream
+
+    def counted(self, data, **settings):
+        passed_on.append(len(data))
+        return stream(self, data, **settings)
+
+    monkeypatch.setattr(outlet.Outlet, "stream", counted)
 
     def endless(_):
         while True:
@@ -232,6 +238,7 @@ async def test_a_reader_that_stalls_holds_the_server_back_and_is_dropped(proxy, 
     async with running.session.post(f"{running.url}/v1/chat/completions", json=body):
         await running.until(running.upstream.abandoned.is_set)
     assert sum(written) < 64 * 2**20  # The system's own buffers take some.
+    assert sum(passed_on) < 3 * 2**20  # It is kept in memory. The send buffer alone could take 4.
 
 
 async def test_many_streams_at_once_each_get_their_own_reply(proxy):

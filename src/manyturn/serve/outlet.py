@@ -1,6 +1,8 @@
 """The response to one client, written no faster than the client reads."""
 
 import asyncio
+import contextlib
+import socket
 from collections.abc import Mapping
 
 from aiohttp import web
@@ -13,6 +15,7 @@ _STREAM_HEADERS = {
     "x-accel-buffering": "no",  # Or nginx holds events back.
 }
 _SMALL_BYTES = 2**14
+_UNSENT_BYTES = 2**17
 
 
 class ClientLeftError(Exception):
@@ -36,6 +39,10 @@ class Outlet:
 
     def begin_stream(self, headers: Mapping[str, str]) -> None:
         self.response = web.StreamResponse(headers={**headers, **_STREAM_HEADERS})
+        # All that is passed on is also kept, and the system would take megabytes for a slow reader.
+        with contextlib.suppress(AttributeError, OSError):  # Windows, or a client that has gone.
+            connection: socket.socket = self._request.get_extra_info("socket")
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
 
     async def stream(self, data: bytes, *, last: bool = False) -> None:
         response, transport = self.response, self._request.transport

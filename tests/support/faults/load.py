@@ -103,9 +103,11 @@ class _Load:
                 tenths, saved = [], []
                 async for _ in self._converse(requests // TURNS):
                     tenths.append(self._memory_mb())
-                    saved.append(await self._saved())
+                    saved.append(await self._metric('result="saved"}'))
                 for each in dawdlers:
                     each.cancel()
+            while await self._metric("requests_in_flight"):  # It must notice that they hung up.
+                await asyncio.sleep(0.02)
         if any(saved):
             behind = [streams + requests * n // 10 - count for n, count in enumerate(saved, 1)]
             figures["turns_waiting_at_each_tenth"] = behind
@@ -126,9 +128,9 @@ class _Load:
             await asyncio.gather(*(client(numbers) for _ in range(CLIENTS)))
             yield
 
-    async def _saved(self):
+    async def _metric(self, ending):
         async with self._session.get(self._url.replace("/v1", "/metrics")) as response:
-            return int(re.search(r'result="saved"} (\d+)', await response.text())[1])
+            return int(re.search(rf"{ending} (\d+)", await response.text())[1])
 
     async def _ask(self, messages, *, stream):
         async with self._post(self._session, messages, stream) as response:

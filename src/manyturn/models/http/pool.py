@@ -46,7 +46,9 @@ class Pool:
         allow_many_sockets()
         self.connector = _Connector(limit=0)
         self.session = aiohttp.ClientSession(
-            connector=self.connector, cookie_jar=aiohttp.DummyCookieJar()
+            connector=self.connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=2**16,  # The proxy holds several times this for each slow reader.
         )
         self._limiter = Limiter()
         self.lifetime = self._live((owner, asyncio.get_running_loop()))
