@@ -7,6 +7,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from manyturn.core.calls import Options, Reply, Usage
@@ -136,6 +137,9 @@ class _Whisper(_Recogniser):
         self._settings = {"language": language, "task": "transcribe"} if languages else {}
         self.name = self._source.name
         self.identity = f"recogniser:whisper:{self._source.revision()}:{language}"
+        # Not left to its thread: the chat model's may do the same at once, and then one fails.
+        import_module("manyturn.models.local.loading")
+        import_module("transformers.models.whisper.modeling_whisper")
         self._thread: TorchThread | None = None
         self._loaded: tuple[Any, Any] | None = None
 
@@ -160,11 +164,10 @@ class _Whisper(_Recogniser):
         processor, model = self._loaded = self._loaded or self._load(thread)
         import torch
 
-        from manyturn.models.local.loading import quiet
         from manyturn.speech.sound import RATE
 
         inputs = processor(samples, sampling_rate=RATE, return_tensors="pt").input_features
-        with torch.inference_mode(), quiet():
+        with torch.inference_mode():
             ids = model.generate(
                 inputs.to(model.device, model.dtype),
                 max_new_tokens=16 + _TOKENS_A_SECOND * len(samples) // RATE,

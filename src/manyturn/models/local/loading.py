@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -176,16 +177,23 @@ def load_weights(source: Source, dtype: Any) -> Any:
     return model
 
 
+_ONE_LOAD = threading.RLock()
+
+
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Silence transformers' advice for good, and its progress bars while it loads."""
+    """Silence transformers' advice for good, and its progress bars while it loads.
+
+    Loads take turns, since each patches torch and transformers for the whole process.
+    """
     library: Any = logging
     if "TRANSFORMERS_VERBOSITY" not in os.environ:
         library.set_verbosity_error()
     had_bars = library.is_progress_bar_enabled()
     library.disable_progress_bar()
     try:
-        yield
+        with _ONE_LOAD:
+            yield
     finally:
         if had_bars:
             library.enable_progress_bar()
