@@ -16,7 +16,7 @@ from support.fakes import add_up, start_cli
 from support.needs import ROOT
 from support.servers import chat_server
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 
 
@@ -45,13 +45,13 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_three_steps_of_the_readme_work_with_a_stand_in_for_the_provider(tmp_path):
+def test_the_steps_of_the_readme_work_with_a_stand_in_for_the_provider(tmp_path):
     readme = PAGES[0].read_text("utf-8")
     ((_, name, tasks),) = runnable(PAGES[0])
     (tmp_path / name).write_text(tasks, "utf-8")
-    lines = re.findall(r"^manyturn (\w+ .*--model.*)", readme, re.MULTILINE)
+    lines = re.findall(r"^manyturn ((?!view)\w+ .*)", readme, re.MULTILINE)
     *measuring, serve = (shlex.split(line, comments=True) for line in lines)
-    assert [command[0] for command in measuring] == ["eval", "tune"]
+    assert [command[0] for command in measuring] == ["eval", "blame", "tune"]
     with chat_server(lambda body: add_up([body["messages"][-1]["content"]])) as provider:
         env = os.environ | {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "stand-in"}
         for command in measuring:
