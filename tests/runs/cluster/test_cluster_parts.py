@@ -1,5 +1,6 @@
 import os
 import pickle
+import socket
 import sys
 import threading
 from pathlib import Path
@@ -8,10 +9,10 @@ import pytest
 
 import manyturn as mt
 from manyturn.core.errors import ContextOverflowError, ManyturnError
-from manyturn.runs.cluster import luggage
+from manyturn.runs.cluster import connection, luggage
 from manyturn.runs.cluster.crew import shares
 from manyturn.runs.cluster.wire import Outbox, Stream, portable
-from support.servers import closed_port
+from support.servers import chat_server, closed_port
 
 
 async def test_a_message_crosses_once_however_many_turns_hold_it():
@@ -100,6 +101,18 @@ def test_a_bad_address_is_refused_before_a_run_is_made(address, words, cli):
         "eval", "recall:n=2", "--model", "py:json:dumps", "--out", "r.db", "--ray", address
     )
     assert result.status == 2 and words in result.err and not Path("r.db").exists()
+
+
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_an_open_port_that_is_not_ray_is_refused_at_once(by_variable, cli, monkeypatch):
+    monkeypatch.setattr(connection, "_KNOCK_S", 0.2)
+    command = "eval", "recall:n=2", "--model", "py:json:dumps", "--out", "r.db", "--ray"
+    with socket.create_server(("127.0.0.1", 0)) as silent, chat_server(str) as web:
+        for address in f"127.0.0.1:{silent.getsockname()[1]}", web.url.split("/")[2]:
+            monkeypatch.setenv("RAY_ADDRESS", address if by_variable else "")
+            result = cli(*command, "auto" if by_variable else address)
+            assert result.status == 2 and f"{address}: the port is open" in result.err
+            assert result.err.count("\n") == 1 and not Path("r.db").exists()
 
 
 def test_without_ray_one_line_says_what_to_install(cli, monkeypatch):

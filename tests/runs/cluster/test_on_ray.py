@@ -306,6 +306,26 @@ def test_a_killed_worker_loses_no_episode_and_repeats_no_refund(cluster, folder)
     assert sum(len(each["messages"]) == 1 for each in server.requests) == 12
 
 
+def test_an_episode_that_kills_its_workers_fails_alone_and_the_json_stays_whole(cluster, folder):
+    code = """
+import asyncio, os
+
+async def chat(messages):
+    if "Take 1." in messages[0]["content"]:
+        os._exit(1)
+    await asyncio.sleep(0.3)
+    return "It is 17."
+"""
+    (folder / "crash.py").write_text(code, "utf-8")
+    command = ["eval", "tasks.jsonl", "--model", "py:crash.py:chat", "--out", "r.db", "--json"]
+    command += ["--protocol", "full", "--limit", 6, "--ray", cluster.address]
+    with start_cli(*command, cwd=folder) as driver:
+        out, errors = driver.communicate(timeout=WAIT_S)
+    assert json.loads(out) and driver.returncode == 3 and "3 workers were lost" in errors
+    statuses = {place[0]: each.status for place, each in played(folder / "r.db").items()}
+    assert statuses == {"t0": "error"} | {f"t{n}": "done" for n in range(1, 6)}
+
+
 def test_a_rate_limit_that_one_worker_meets_holds_the_other_back(cluster, folder):
     """Of two calls at once, one on each worker, the server refuses the second."""
     state = SimpleNamespace(calls=0, overlapped=False, first_is_over=False)

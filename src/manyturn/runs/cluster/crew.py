@@ -5,7 +5,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from functools import cache
 from operator import attrgetter
 
@@ -35,18 +35,28 @@ class Crew:
         self._counted_at = -math.inf
         self._changed = asyncio.Event()
         self._warn = cache(log.warning)
+        self._last_chance = asyncio.Lock()
 
     @contextlib.asynccontextmanager
-    async def seat(self) -> AsyncIterator[Link]:
-        """The worker that is to play one job."""
+    async def seat(self, *, last_chance: bool) -> AsyncIterator[Link]:
+        """The worker that is to play one job.
+
+        Jobs take their last chance one at a time, so one that kills workers takes none with it.
+        """
+        async with self._last_chance if last_chance else contextlib.nullcontext():
+            with self._counted():
+                link = await self._choose()
+                link.jobs += 1
+                try:
+                    yield link
+                finally:
+                    link.jobs -= 1
+
+    @contextlib.contextmanager
+    def _counted(self) -> Iterator[None]:
         self._jobs += 1
         try:
-            link = await self._choose()
-            link.jobs += 1
-            try:
-                yield link
-            finally:
-                link.jobs -= 1
+            yield
         finally:
             self._jobs -= 1
             self._changed.set()

@@ -85,8 +85,8 @@ class _Venue:
 
     async def play(self, job: Job, around: Around | None, on_reply: OnReply | None) -> Episode:
         content, replies = self._parcel.job(job, around), _Replies(on_reply)
-        for _ in range(MAX_WORKERS_LOST):
-            episode, notes, error = await self._attempt(content, replies)
+        for left in reversed(range(MAX_WORKERS_LOST)):
+            episode, notes, error = await self._attempt(content, replies, last=not left)
             if not isinstance(error, WorkerLostError):
                 break
         else:
@@ -100,11 +100,11 @@ class _Venue:
             episode = failed(error)
         return placed(episode, job)
 
-    async def _attempt(self, content: bytes, replies: "_Replies") -> Ended:
+    async def _attempt(self, content: bytes, replies: "_Replies", *, last: bool) -> Ended:
         crew = await self._driver.crew(weights=self._weights)
         replies.heard = 0
         try:
-            async with crew.seat() as link:
+            async with crew.seat(last_chance=last) as link:
                 await link.open(self._delivered(), self._driver.in_use)
                 with link.assign(self._services, replies.note) as assignment:
                     return await assignment.run(self._number, content)
