@@ -3,6 +3,7 @@ import pickle
 import socket
 import sys
 import threading
+from contextlib import chdir, closing
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,21 @@ def test_only_the_files_and_variables_that_are_named_travel(packing, monkeypatch
     assert {path.name for path in packed.code} == {"app.py", "helper.py"}
     assert {path.name for path in packed.data} == {"prompt.txt", "my rubric.yaml"}
     assert set(packing.variables()) == set(names[:3])
+
+
+@pytest.mark.parametrize(("age_s", "read"), [(3600, "The driver's."), (-1, "Another.")])
+def test_a_worker_uses_no_stale_file_but_shares_one_that_is_being_written(
+    age_s, read, packing, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(luggage.usercode, "COPIES", {})
+    (prompt := Path("system.txt")).write_text("The driver's.", "utf-8")
+    packed = packing.pack(["system:file=system.txt"])
+    prompt.write_text("Another.", "utf-8")
+    os.utime(prompt, (packed.packed_at - age_s,) * 2)
+    with chdir("."), closing(luggage.Quarters()) as quarters:
+        quarters.unpack(packed)
+        assert prompt.read_text("utf-8") == read
 
 
 def test_too_much_luggage_is_refused(packing, monkeypatch):

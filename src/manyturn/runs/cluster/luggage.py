@@ -8,6 +8,7 @@ import re
 import sys
 import sysconfig
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,6 +49,7 @@ class Luggage:
     code: dict[Path, bytes]
     data: dict[Path, bytes]
     named: dict[str, Path]
+    packed_at: float
 
 
 class Packing:
@@ -58,6 +60,7 @@ class Packing:
         self._data: dict[Path, bytes] = {}
         self._words: set[str] = set()
         self._providers: set[str] = set()
+        self._started = time.time()
 
     def pack(self, specs: Iterable[str]) -> Luggage:
         """The user's modules that are loaded, those that they import, and the files they name."""
@@ -76,7 +79,7 @@ class Packing:
             )
         import_path = [Path(each).resolve() for each in sys.path if _is_own(each)]
         code, data = dict(self._code), dict(self._data)
-        return Luggage(Path.cwd(), import_path, code, data, dict(usercode.LOADED))
+        return Luggage(Path.cwd(), import_path, code, data, dict(usercode.LOADED), self._started)
 
     def variables(self) -> dict[str, str]:
         """Those that a spec or the code names, and those of the providers that they mention."""
@@ -140,9 +143,14 @@ class Quarters:
 
 
 def _is_here(luggage: Luggage) -> bool:
+    """Data may have changed since, as a log that other workers write does, but not be stale."""
     try:
         same_code = all(path.read_bytes() == source for path, source in luggage.code.items())
-        return same_code and luggage.folder.is_dir() and all(map(Path.is_file, luggage.data))
+        same_data = all(
+            path.stat().st_mtime >= luggage.packed_at or path.read_bytes() == content
+            for path, content in luggage.data.items()
+        )
+        return same_code and same_data and luggage.folder.is_dir()
     except OSError:
         return False
 
