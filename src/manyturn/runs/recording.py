@@ -53,9 +53,7 @@ class Recorder:
             raise FatalError(self._cannot_save)
         self._in_flight[key] = None
         try:
-            reply = await model.reply(messages, options)
-            if not reply.calls:
-                reply = Reply.of_call(messages, options, reply.message, trace=reply.trace)
+            reply = await reply_with_calls(model, messages, options)
             self._budget.charge(reply.calls)
             try:
                 if getattr(model, "answers_in_bursts", False):
@@ -82,6 +80,14 @@ class Recorder:
                     self._unsaved.clear()
                 except Exception:  # Each then tries alone, so that only the one at fault fails.
                     self.store.save_replies({key: self._unsaved.pop(key)})
+
+
+async def reply_with_calls(model: Model, messages: Sequence[Message], options: Options) -> Reply:
+    """A model of the user's may report no call, and then counts as having made one."""
+    reply = await model.reply(messages, options)
+    if reply.calls:
+        return reply
+    return Reply.of_call(messages, options, reply.message, trace=reply.trace)
 
 
 class _Recorded:

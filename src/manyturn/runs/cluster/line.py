@@ -14,7 +14,7 @@ from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message
 from manyturn.models.http.limiter import SHARED, Limiter
 from manyturn.runs.cluster.wire import Stream
-from manyturn.runs.recording import Recorder
+from manyturn.runs.recording import Recorder, reply_with_calls
 
 
 class Place(NamedTuple):
@@ -95,9 +95,7 @@ class RemoteRecorder(Recorder):
         limiter = _RemoteLimiter(line, str(getattr(model, "identity", "")), place)
         token = SHARED.set(limiter)
         try:
-            reply = await model.reply(messages, options)
-            if not reply.calls:
-                reply = Reply.of_call(messages, options, reply.message, trace=reply.trace)
+            reply = await reply_with_calls(model, messages, options)
             line.stream.say("paid", ticket, reply)
         except BaseException:
             line.stream.say("drop", ticket)
