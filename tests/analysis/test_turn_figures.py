@@ -49,7 +49,7 @@ def test_a_script_gives_its_checks_by_turn_a_trend_and_survival(report):
     assert curve["trend"]["effective_values"] < curve["trend"]["values"] == 120
     assert arm["survival"]["by_turn"] == pytest.approx([1, 1, 0.75, 0.5, 0.25, 0])
     assert "The score falls by 25.0 points a turn" in text
-    assert "script: grade – 100.0 75.0 50.0 25.0 0.0" in text
+    assert "script: grade 100.0 75.0 50.0 25.0 0.0" in text
 
 
 def test_an_echo_or_a_question_is_no_attempt_and_an_early_guess_is_one(report):
@@ -90,7 +90,13 @@ def test_length_position_and_growth_show_for_a_model_with_a_short_memory(report)
     assert turns["score_by_first_attempt"] is None  # `contains` cannot see a wrong answer.
     assert "Tasks of 3 parts score 100.0, and tasks of 9 score 50.0." in text
     assert "and one stated at the start 0.0." in text
-    assert "The length of replies rises by 12.0 characters a turn" in text
+    assert "characters" not in text  # Sure, but a hundred characters are no news.
+
+
+def test_replies_that_swell_get_one_sentence(report):
+    _, text = report(sum_tasks(20), lambda messages: "Well. " * 50 * len(messages), "sharded")
+    assert "Replies go from 300 characters at turn 1 to 1,500 at turn 3." in text
+    assert "by turn" not in text
 
 
 def test_a_run_of_single_messages_has_nothing_to_say(report):
@@ -100,14 +106,16 @@ def test_a_run_of_single_messages_has_nothing_to_say(report):
 
 
 def test_the_facts_that_blame_found_dropped_are_placed(report, cli):
-    report(sum_tasks(4), "No.", "sharded")
-    facts = [Fact(0, 3, ""), Fact(1, 6, ""), Fact(1, 3, ""), None]
+    report(sum_tasks(6), "No.", "sharded")
+    facts = [*(Fact(at, 4, "") for at in range(4)), Fact(0, 1, ""), None]
     slots = read_slots(Path("r.db"))
     blames = {slot: Blame("dropped_fact", "", fact=f) for slot, f in zip(slots, facts, strict=True)}
     save_findings(Path("r.db"), BLAME, blames)
-    arm, text = report(sum_tasks(4), "No.", "sharded")
-    assert values(arm["turns"]["dropped_by_position"]) == pytest.approx({1: 2 / 3, 2: 1 / 3, 3: 0})
-    assert "3 dropped facts: 2 at the start, 1 in the middle, 0 at the end." in text
+    arm, text = report(sum_tasks(6), "No.", "sharded")
+    # Each place was dropped once, so the middle, which holds two of them, is no worse.
+    assert values(arm["turns"]["dropped_by_position"]) == {1: 0.25, 2: 0.25, 3: 0.25}
+    assert values(arm["turns"]["dropped_by_position"], "episodes") == {1: 1, 2: 2, 3: 1}
+    assert "4 dropped facts: 25% of those at the start, 25% of those in the middle, 25%" in text
 
 
 def test_a_written_reply_in_the_history_is_not_taken_for_the_models(report):

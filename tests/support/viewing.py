@@ -118,4 +118,5 @@ def write_training(folder):
         for n in (0, 1)
     )
     write_run(folder / "rollouts.db", rollouts)
+    write_run(folder / "teacher.db", [episode("taught", "a", "b", score=1)])
     return folder

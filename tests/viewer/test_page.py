@@ -207,10 +207,13 @@ def test_tool_calls_reasoning_and_verdicts_stand_where_they_belong(page, url):
 
 def test_a_kind_of_failure_leads_to_the_blamed_reply_and_its_replay(page, url):
     page.goto(f"{url}#/overview?run=blamed.db")
-    page.get_by_role("link", name="Answered too early").click()
+    kinds = page.get_by_role("region", name="Kinds of failure")
+    expect(kinds.locator(".legend")).to_have_text("sharded")
+    expect(page.get_by_role("group", name="First attempt")).to_have_count(0)  # It has one bar.
+    kinds.get_by_role("link", name="Answered too early").click()
     page.locator("a.opens").click()
     blamed, replay = page.locator(".blamed"), page.locator(".replay")
-    expect(blamed).to_contain_text(re.compile(r"Reply 2.*→ 0%It is 20\."))
+    expect(blamed).to_contain_text(re.compile(r"Reply 2.*forks won \d+/\d+ → 0/\d+It is 20\."))
     expect(replay).to_contain_text("Go on.")
     assert blamed.bounding_box()["y"] == replay.bounding_box()["y"]
     expect(page.locator(".blame .dot")).to_have_count(5)
@@ -239,6 +242,12 @@ def test_a_step_of_a_training_curve_leads_to_the_advantages_of_its_turns(page, a
     page.locator("a.opens").first.click()
     advantages = page.get_by_text(re.compile("^advantage"))
     expect(advantages).to_contain_text(["−0.5", "−0.75", "+0.5", "+0.25"])
+
+
+def test_what_a_teacher_played_has_a_tab(page, address):
+    page.goto(address("trained", "training"))
+    page.get_by_role("link", name="Teacher's episodes").click()
+    expect(page.locator("a.opens")).to_have_text(["taught"])
 
 
 def test_it_follows_a_run_as_it_grows_and_says_when_the_server_has_gone(page, tmp_path):

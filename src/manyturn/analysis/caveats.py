@@ -27,7 +27,7 @@ def caveats(
         yield (
             f"{counted(len(unscored), 'conversation')} with {counted(turns, 'turn')} recorded. "
             "Nothing has graded them yet, which is no error. To grade them: manyturn judge. "
-            "To read them: manyturn export"
+            "To read them: manyturn view"
         )
     for result, label in named:
         if faults := _user_faults(result):

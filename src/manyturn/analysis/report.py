@@ -11,7 +11,7 @@ from rich.console import Console, RenderableType
 
 from manyturn.analysis import render
 from manyturn.analysis.arms import ArmResult, read_results
-from manyturn.analysis.blaming.summary import blames_by_arm, kinds_table
+from manyturn.analysis.blaming.summary import kinds_by_arm, kinds_table
 from manyturn.analysis.caveats import caveats
 from manyturn.analysis.contrasts import (
     Contrast,
@@ -91,9 +91,11 @@ class Analysis:
         return Page(headline, shown, self.caveats, *self._example())
 
     def _blame_tables(self) -> list[Table]:
-        found = {path: blames_by_arm(path) for path in set(self.paths)}
+        found = {path: kinds_by_arm(path) for path in set(self.paths)}
         arms = zip(self.labels, self.paths, self.arms, strict=True)
-        kinds = kinds_table((name, found[path].get(each.arm.id, [])) for name, path, each in arms)
+        kinds = kinds_table(
+            (label, each.arm, found[path].get(each.arm.id, [])) for label, path, each in arms
+        )
         return [kinds] if kinds.rows else []
 
     def _turn_tables(self) -> Iterator[Table]:

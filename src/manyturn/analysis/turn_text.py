@@ -12,8 +12,9 @@ from manyturn.stats.trends import Trend
 
 MAX_ARMS = 4
 MAX_TURNS = 8
-_MIN_GROWTH = 0.02
-"""A turn, as a share of the mean length. With enough episodes any change is sure, and not news."""
+_MIN_GROWTH_CHARS = 200
+_MIN_GROWTH_SHARE = 0.25
+"""From the first turn to the last. Replies that differ by a sentence or two are not news."""
 
 Named = Sequence[tuple[str, TurnFigures]]
 
@@ -54,8 +55,12 @@ def _sentences(arm: TurnFigures, sure: set[Trend]) -> Iterator[str]:
                 f"The score has no clear trend ({points(trend.slope, signed=True)} points a turn, "
                 f"95% interval {span(trend.interval, signed=True)})."
             )
-    if (curve := arm.reply_chars) and curve.trend and curve.trend in sure and _grows(curve):
-        yield f"The length of replies {_moves(curve.trend, '{:,.1f}'.format, 'characters')}."
+    if (curve := arm.reply_chars) and curve.trend in sure and _changes_much(curve):
+        first, last = curve.points[0], curve.points[-1]
+        yield (
+            f"Replies go from {first.value:,.0f} characters at turn {first.at:,} "
+            f"to {last.value:,.0f} at turn {last.at:,}."
+        )
     if arm.drift and (trend := arm.drift.trend):
         moves = _moves(trend, "{:.3f}".format, "nats") if trend in sure else "has no clear trend"
         yield f"Drift {moves}."
@@ -75,7 +80,7 @@ def _sentences(arm: TurnFigures, sure: set[Trend]) -> Iterator[str]:
         )
     if arm.dropped_by_position:
         total = sum(point.episodes for point in arm.dropped_by_position)
-        places = (f"{each.episodes:,} {_where(each)}" for each in arm.dropped_by_position)
+        places = (f"{each.value:.0%} of those {_where(each)}" for each in arm.dropped_by_position)
         yield f"Blame found {counted(total, 'dropped fact')}: {', '.join(places)}."
     if arm.noise_floor:
         yield f"Of two runs of one task, just one passes {arm.noise_floor:.0%} of the time."
@@ -122,13 +127,12 @@ def _curves(label: str, arm: TurnFigures) -> Iterator[tuple[str, Curve, Callable
     # While a request arrives in pieces, a right reply that is no attempt only echoes a fact.
     if arm.score_by_turn and (arm.score_by_turn.trend or arm.early_attempts):
         yield f"{label}: grade", arm.score_by_turn, points
-    if arm.reply_chars and _grows(arm.reply_chars):
-        yield f"{label}: characters", arm.reply_chars, "{:,.0f}".format
     if arm.drift:
         yield f"{label}: drift", arm.drift, "{:z.2f}".format
 
 
-def _grows(curve: Curve) -> bool:
-    mean = sum(point.value for point in curve.points) / len(curve.points)
-    trend = curve.trend
-    return trend is not None and trend.p < ALPHA and abs(trend.slope) >= _MIN_GROWTH * mean
+def _changes_much(lengths: Curve) -> bool:
+    """And the way that its trend goes: late turns may belong to conversations of another sort."""
+    first, last = lengths.points[0].value, lengths.points[-1].value
+    change = last - first if lengths.trend and lengths.trend.slope > 0 else first - last
+    return change >= max(_MIN_GROWTH_CHARS, _MIN_GROWTH_SHARE * first)

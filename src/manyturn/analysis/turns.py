@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from manyturn.core.episodes import SUCCESS
 from manyturn.runs.summary import Summary
@@ -48,7 +49,7 @@ class TurnFigures(Struct, frozen=True):
     score_by_position: Points | None = None
     """By the third of the shards in which the answer itself is stated."""
     dropped_by_position: Points | None = None
-    """Of the facts that `blame` found dropped, the share in each third."""
+    """Where `blame` found a fact dropped: of the facts in each third, the share that it was."""
     noise_floor: float | None = None
     """The chance that of two runs of a task, one passes and the other fails."""
 
@@ -135,17 +136,19 @@ def _third(place: Floats, count: Floats) -> Floats:
 
 
 def _dropped(dropped: Sequence[tuple[int, int, int]], clusters: Ints) -> Points | None:
-    if not dropped:
+    """The thirds of 4 facts hold 1, 2 and 1, so plain counts would put the fault in the middle."""
+    facts = [
+        (task, place, count, place == lost)
+        for task, lost, count in dropped
+        for place in range(1, count + 1)
+        if count > 1
+    ]
+    if not facts:
         return None
-    tasks, facts, counts = np.array(dropped).T
-    thirds = np.arange(1, len(THIRDS) + 1)
-    hits = _third(facts, counts) == thirds[:, None]
-    units = Units(np.tile(tasks, thirds.size), clusters)
-    shares = means_by(np.repeat(thirds, tasks.size), hits.ravel().astype(np.float64), units)
-    return tuple(
-        Point(each.at, each.value, each.interval, int(count))
-        for each, count in zip(shares, hits.sum(axis=1), strict=True)
-    )
+    tasks, places, counts, hits = np.array(facts).T
+    thirds = _third(places, counts).astype(np.intp)
+    shares = means_by(thirds, hits.astype(np.float64), Units(tasks, clusters))
+    return tuple(replace(each, episodes=int(hits[thirds == each.at].sum())) for each in shares)
 
 
 def _noise_floor(scores: Floats, tasks: Ints) -> float | None:

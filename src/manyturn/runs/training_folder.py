@@ -3,5 +3,6 @@
 RECORD = "training.json"
 METRICS = "metrics.jsonl"
 ROLLOUTS = "rollouts.db"
+DEMONSTRATIONS = "teacher.db"
 RESULT = "held-out.db"
 ALONG_THE_WAY = "held-out-steps.db"

@@ -83,7 +83,7 @@ _CHARTS = (
     ),
     _Chart(
         "Dropped facts",
-        "Where those that blame found were stated",
+        "Of the facts stated there, in episodes that dropped one",
         "",
         lambda arm: arm.turns.dropped_by_position,
         "share",
@@ -101,14 +101,15 @@ _CHARTS = (
 
 
 def turn_charts(arms: Sequence[ArmResult]) -> Iterator[dict[str, Json]]:
-    """Those for which some arm has values."""
+    """Those with two places or more: a lone bar or dot only repeats a figure."""
     for chart in _CHARTS:
-        series = [
-            {"arm": index, "points": list(map(_numbers, points))}
+        by_arm = {
+            index: points
             for index, found in enumerate(map(chart.points, arms))
             if (points := found.points if isinstance(found, Curve) else found)
-        ]
-        if series:
+        }
+        if len({point.at for points in by_arm.values() for point in points}) > 1:
+            series = [{"arm": at, "points": list(map(_numbers, own))} for at, own in by_arm.items()]
             words = {name: value for name, value in chart._asdict().items() if name != "points"}
             yield words | {"series": series}
 

@@ -58,7 +58,7 @@ class Conversations:
                 asdict(each) | {"name": name, "score": each.score}
                 for name, each in verdicts.items()
             ],
-            "blame": blame and _blame(blame, pool.index),
+            "blame": blame and _blame(blame, episode, pool.index),
         }
         return record | {"messages": list(map(shown_message, pool.messages)), "tools": pool.tools}
 
@@ -148,10 +148,11 @@ def _call(call: Call, pool: _Pool) -> dict[str, Json]:
     }
 
 
-def _blame(blame: Blame, index: Callable[[Message], int]) -> dict[str, Json]:
+def _blame(blame: Blame, episode: Episode, index: Callable[[Message], int]) -> dict[str, Json]:
     kind, replay = KINDS.get(blame.kind, KINDS["unexplained"]), blame.replay
     shown = replay and {"score": replay.score, "messages": list(map(index, replay.messages))}
-    return asdict(blame) | {"title": kind.title, "remedy": kind.remedy, "replay": shown}
+    remedy = kind.remedy_under(episode.arm.context) if episode.arm else kind.remedy
+    return asdict(blame) | {"title": kind.title, "remedy": remedy, "replay": shown}
 
 
 def _in_words(answer: Json) -> str:

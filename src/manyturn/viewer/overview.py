@@ -1,15 +1,13 @@
 """The figures of a run's first page. They are those of `manyturn report`."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from msgspec import Struct
-
 from manyturn.analysis.arms import ArmResult
-from manyturn.analysis.blaming.findings import BLAME, Blame, count_kinds
+from manyturn.analysis.blaming.findings import count_kinds
+from manyturn.analysis.blaming.summary import kinds_by_arm
 from manyturn.analysis.contrasts import Contrast
 from manyturn.analysis.page import tables
 from manyturn.analysis.phrases import counted
@@ -18,17 +16,12 @@ from manyturn.analysis.turn_text import turn_sentences
 from manyturn.core.episodes import SUCCESS
 from manyturn.core.messages import Json
 from manyturn.runs import database
-from manyturn.runs.findings import findings_in
 from manyturn.runs.preferences import TIE, stored_id
 from manyturn.viewer.charts import turn_charts
 from manyturn.viewer.sources import stamp
 
 MAX_CHARTED_ARMS = 12
 _COSTS = ("prompt_tokens", "completion_tokens", "cost_usd")
-
-
-class _Kind(Struct):
-    kind: str
 
 
 class Overviews:
@@ -108,14 +101,9 @@ def _contrast(analysis: Analysis, contrast: Contrast) -> dict[str, Json]:
 
 
 def _kinds(path: Path) -> Iterator[dict[str, Json]]:
-    with database.reading(path) as sql:
-        ids = dict(sql.execute("SELECT number, id FROM arms"))
-        found = [(ids[slot.arm], each.kind) for slot, each in findings_in(sql, BLAME, _Kind)]
-    by_arm: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    for arm, kind in found:
-        by_arm[kind][arm] += 1
-    for row in count_kinds(Blame(kind, "") for _, kind in found):
-        yield row._asdict() | {"by_arm": by_arm[row.kind]}
+    found = kinds_by_arm(path)
+    for row in count_kinds(chain.from_iterable(found.values())):
+        yield row._asdict() | {"by_arm": {arm: own.count(row.kind) for arm, own in found.items()}}
 
 
 def _example(analysis: Analysis) -> dict[str, Json] | None:

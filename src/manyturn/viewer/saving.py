@@ -1,5 +1,6 @@
 """The page as one file that opens offline, with as many conversations as its size limit allows."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -49,7 +50,7 @@ class SavedPage:
             self.left_out = (
                 f"To stay under {max_bytes / 1e6:g} MB, this file holds {held:,} of {count:,} "
                 "conversations, taking tasks with a failure first. Its figures cover them all. "
-                f"To read the rest: manyturn view {source.name}"
+                f"To read the rest: manyturn view {shlex.quote(source.name)}"
             )
 
     def html(self) -> str:

@@ -11,7 +11,14 @@ from manyturn.core.hashing import digest
 from manyturn.core.messages import Json
 from manyturn.core.text import printable
 from manyturn.runs import database
-from manyturn.runs.training_folder import ALONG_THE_WAY, METRICS, RECORD, RESULT, ROLLOUTS
+from manyturn.runs.training_folder import (
+    ALONG_THE_WAY,
+    DEMONSTRATIONS,
+    METRICS,
+    RECORD,
+    RESULT,
+    ROLLOUTS,
+)
 
 _QUIET_S = 600
 """A writer that was killed leaves its lock behind."""
@@ -29,11 +36,11 @@ class Source:
         """By the name that links use. A job makes its runs as it goes."""
         if not self.is_training:
             return {self.name: self.path}
-        paths = (self.path / name for name in (RESULT, ROLLOUTS, ALONG_THE_WAY))
+        paths = (self.path / name for name in (RESULT, ROLLOUTS, DEMONSTRATIONS, ALONG_THE_WAY))
         return {f"{self.name}/{path.name}": path for path in paths if database.is_run(path)}
 
     def has_overview(self, run: Path) -> bool:
-        """A job's other runs have an arm for each step, which the curves show better."""
+        """A job's other runs are for reading. The curves show their arms, one a step, better."""
         return not self.is_training or run.name == RESULT
 
     def files(self) -> list[Path]:

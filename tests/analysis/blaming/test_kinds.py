@@ -79,6 +79,18 @@ def test_a_cap_is_not_blamed_for_a_reply_that_is_wrong_once_whole(
     assert blame().episodes[0]["kind"] == kind
 
 
+def test_a_strategy_that_the_arm_has_is_not_suggested():
+    dropped = KINDS["dropped_fact"]
+    assert dropped.remedy_under("none") == dropped.remedy
+    assert dropped.remedy_under("window:turns=2+recap") == "--context merge"
+    assert dropped.remedy_under("recap+merge") == "manyturn tune"
+
+
+def test_a_single_reply_is_not_given_up_after_three_forks(evaluate, blame):
+    evaluate("cannot", protocol="full")
+    assert "0 of 9 forks" in blame().episodes[0]["why_no_turn"]
+
+
 def test_each_remedy_names_a_strategy_or_recipe_that_exists():
     remedies = " ".join(kind.remedy for kind in KINDS.values())
     recipes = Path(mt.__file__).parent / "training" / "recipes"

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from manyturn.core.episodes import SUCCESS
 from manyturn.core.messages import Message
+from manyturn.core.specs import spec_name, split_outside_brackets
 from manyturn.runs.findings import finding_at, kinds_in, read_findings
 from manyturn.runs.store import Slot
 
@@ -84,6 +85,13 @@ class Kind(NamedTuple):
     title: str
     remedy: str
 
+    def remedy_under(self, context: str) -> str:
+        """Without the strategies that the arm, which failed all the same, already has."""
+        links = split_outside_brackets(context, "+")
+        tried = tuple(f"--context {spec_name(link)}" for link in links)
+        left = (each for each in self.remedy.split("; ") if not each.endswith(tried))
+        return "; ".join(left) or "manyturn tune"
+
 
 KINDS = {
     "beyond_reach": Kind("Cannot do it even in one message", "a stronger model; train distill"),
@@ -119,9 +127,9 @@ def blame_at(sql: sqlite3.Connection, slot: Slot) -> Blame | None:
     return finding_at(sql, slot, BLAME, Blame) if kinds_in(sql, BLAME) else None
 
 
-def count_kinds(blames: Iterable[Blame]) -> list[KindCount]:
+def count_kinds(kinds: Iterable[str]) -> list[KindCount]:
     """The kinds that occur, the commonest first."""
-    counts = Counter(blame.kind if blame.kind in KINDS else "unexplained" for blame in blames)
+    counts = Counter(kind if kind in KINDS else "unexplained" for kind in kinds)
     rows = (
         KindCount(kind, title, counts[kind], counts[kind] / counts.total(), remedy)
         for kind, (title, remedy) in KINDS.items()

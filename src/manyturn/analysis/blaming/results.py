@@ -24,13 +24,14 @@ class Results:
         self._inquiry = inquiry
         self._blames = dict(sorted(inquiry.blames.items()))
         self._named = {slot: each for slot, each in self._blames.items() if each.turn}
-        arms = {slot.arm: place.arm for slot, place in inquiry.places.items()}
-        self._labels = dict(zip(arms, arm_labels(list(arms.values())), strict=True))
+        self._kinds = count_kinds(each.kind for each in self._blames.values())
+        self._arms = {slot.arm: place.arm for slot, place in inquiry.places.items()}
+        self._labels = dict(zip(self._arms, arm_labels(list(self._arms.values())), strict=True))
 
     def to_dict(self) -> Figures:
         return {
             "episodes": [self._entry(slot, blame) for slot, blame in self._blames.items()],
-            "kinds": [row._asdict() for row in count_kinds(self._blames.values())],
+            "kinds": [row._asdict() for row in self._kinds],
             "unfinished": self._inquiry.unfinished,
         }
 
@@ -56,16 +57,17 @@ class Results:
         if not self._blames:
             verdict = "was blamed yet" if self._inquiry.unfinished else "failed"
             return Page(f"No episode {verdict}.", [], list(self.notes()))
-        commonest = count_kinds(self._blames.values())[0]
+        commonest = self._kinds[0]
+        named = f"{len(self._named):,}" if self._named else "none"
         headline = (
-            f"Of {counted(len(self._blames), 'failed episode')}, {len(self._named):,} turned on "
+            f"Of {counted(len(self._blames), 'failed episode')}, {named} turned on "
             f"one reply. The commonest kind, with {commonest.episodes:,}: "
             f"{commonest.title.lower()}."
         )
         by_arm = defaultdict(list)
         for slot, blame in self._blames.items():
-            by_arm[slot.arm].append(blame)
-        kinds = kinds_table((self._labels[arm], by_arm[arm]) for arm in sorted(by_arm))
+            by_arm[slot.arm].append(blame.kind)
+        kinds = kinds_table((self._labels[at], self._arms[at], by_arm[at]) for at in sorted(by_arm))
         tables = [kinds, self._episodes_table(), self._evidence_table()]
         return Page(headline, tables, list(self.notes()), *self._example())
 
@@ -78,7 +80,8 @@ class Results:
                 str(blame.turn or MISSING),
                 points(blame.lift),
                 span(blame.interval),
-                blame.kind + (f" {blame.fact.index + 1}" if blame.fact else ""),
+                blame.kind
+                + (f" ({blame.fact.index + 1} of {blame.fact.of})" if blame.fact else ""),
             ]
             for slot, blame in ranked[:_SHOWN_EPISODES]
         ]

@@ -1,5 +1,6 @@
 """Finding the reply after which the chance of success drops most, and confirming it afresh."""
 
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +13,8 @@ Sampler: TypeAlias = Callable[[Sequence[tuple[int, int]]], Awaitable[list[int]]]
 """Takes the index of a turn and a number of fresh forks, for several turns; gives the successes."""
 
 _FIRST_POINTS = 8
+_FIRST_FORKS = 8
+"""In all. With fewer, bad luck would often pass for a model that fails from the start."""
 _BATCH = 2
 _REGRET = 0.02
 _SHARE_OF_EVEN = 1 / 3
@@ -70,8 +73,9 @@ class Search:
     async def _explore(self) -> Belief:
         turns, most = len(self.tries), self._samples
         first = np.unique(np.linspace(0, turns - 1, _FIRST_POINTS).round().astype(int))
+        each = max(_BATCH, math.ceil(_FIRST_FORKS / len(first)))
         # One more at the start, where no earlier point can make up for bad luck.
-        await self._add([(int(at), min(_BATCH + int(at == 0), most)) for at in first])
+        await self._add([(int(at), min(each + int(at == 0), most)) for at in first])
         allowance = max(_SHARE_OF_EVEN * self._costs.sum(), 3) * most
         while True:
             belief = Belief.of(self.successes, self.tries, self._rng)

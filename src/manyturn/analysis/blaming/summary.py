@@ -6,8 +6,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from manyturn.analysis.blaming.findings import BLAME, Blame, count_kinds
+from manyturn.analysis.blaming.findings import BLAME, KINDS, count_kinds
 from manyturn.analysis.page import Table
+from manyturn.core.episodes import Arm
 from manyturn.runs import database
 from manyturn.runs.findings import findings_in
 
@@ -16,21 +17,25 @@ class _Kind(Struct):
     kind: str
 
 
-def blames_by_arm(path: Path) -> dict[str, list[Blame]]:
-    """By the id of the arm, and with nothing but their kinds."""
+def kinds_by_arm(path: Path) -> dict[str, list[str]]:
+    """The kind of each blamed episode, by the id of its arm."""
     found = defaultdict(list)
     with database.reading(path) as sql:
         ids = dict(sql.execute("SELECT number, id FROM arms"))
         for slot, each in findings_in(sql, BLAME, _Kind):
-            found[ids[slot.arm]].append(Blame(each.kind, ""))
+            found[ids[slot.arm]].append(each.kind)
     return dict(found)
 
 
-def kinds_table(named: Iterable[tuple[str, Sequence[Blame]]]) -> Table:
-    """From each arm's label and findings."""
+def kinds_table(arms: Iterable[tuple[str, Arm, Sequence[str]]]) -> Table:
+    """From each arm with its label and the kinds of its failures."""
     rows = [
-        [f"{label}: {row.title.lower()}", f"{row.episodes:,} of {len(blames):,}", row.remedy]
-        for label, blames in named
-        for row in count_kinds(blames)
+        [
+            f"{label}: {row.title.lower()}",
+            f"{row.episodes:,} of {len(kinds):,}",
+            KINDS[row.kind].remedy_under(arm.context),
+        ]
+        for label, arm, kinds in arms
+        for row in count_kinds(kinds)
     ]
     return Table(["kind of failure", "blamed", "try next"], rows)

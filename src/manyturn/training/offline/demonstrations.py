@@ -15,6 +15,7 @@ from manyturn.runs.player import Job, Player
 from manyturn.runs.progress import Progress
 from manyturn.runs.settings import sampling
 from manyturn.runs.store import Origin, Store, open_store
+from manyturn.runs.training_folder import DEMONSTRATIONS
 from manyturn.training.model.folder import Folder
 from manyturn.training.playing.cast import Cast
 from manyturn.training.playing.group import together
@@ -23,8 +24,6 @@ from manyturn.training.playing.sides import KeptSteps
 from manyturn.training.recipe import Recipe
 from manyturn.training.scaling.team import Team
 from manyturn.training.watching.display import say
-
-DEMONSTRATIONS = "teacher.db"
 
 _NAME = "teacher"
 

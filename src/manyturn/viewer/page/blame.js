@@ -1,16 +1,16 @@
 // What `manyturn blame` found: the chance of success along the turns, and a replay that succeeded.
 
 import { h, svg } from "./dom.js";
-import { counted, percent, points, span } from "./format.js";
+import { counted, points, span } from "./format.js";
 import { messageBlock } from "./message.js";
 import { plot } from "./plot.js";
 import { badge, fold } from "./widgets.js";
 
-// The chance of success once so many replies stand. After the last it is 0: the episode failed.
-function chanceAfter({ blame, turns }, replies) {
+// The forks made once so many replies stand. After the last there are none: the episode failed.
+function pointAfter({ blame, turns }, replies) {
   return replies === turns.length
-    ? 0
-    : blame.curve.find(({ turn }) => turn === replies + 1)?.chance;
+    ? { chance: 0 }
+    : blame.curve.find(({ turn }) => turn === replies + 1);
 }
 
 export function blamePanel(episode) {
@@ -71,13 +71,19 @@ function curve(blame, replies) {
   return h("figure", h("figcaption", title), chart);
 }
 
+// Counts, since most points rest on two or three forks, and "50%" would claim too much.
 export function chanceMeter(episode, reply) {
-  if (!episode.blame?.curve.length) return null;
-  const [before, after] = [chanceAfter(episode, reply - 1), chanceAfter(episode, reply)];
-  if (before === undefined || after === undefined) return null;
-  const bar = h("span.meter", h("i.was", { "--share": before }), h("i", { "--share": after }));
-  const title = "The chance of success before this reply, and after it";
-  return h("span.chance", { title }, bar, `${percent(before)} → ${percent(after)}`);
+  if (!episode.blame?.curve.some(({ successes }) => successes)) return null;
+  const [before, after] = [pointAfter(episode, reply - 1), pointAfter(episode, reply)];
+  if (!before || !after) return null;
+  const bar = h(
+    "span.meter",
+    h("i.was", { "--share": before.chance }),
+    h("i", { "--share": after.chance }),
+  );
+  const won = ({ successes, tries }) => (tries ? `${successes}/${tries}` : "failed");
+  const title = "The forks that succeeded from before this reply, and from after it";
+  return h("span.chance", { title }, bar, `forks won ${won(before)} → ${won(after)}`);
 }
 
 export function blamedPair(reply, { blame, messages }, id) {

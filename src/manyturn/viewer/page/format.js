@@ -39,6 +39,11 @@ export function counted(amount, noun, plural = `${noun}s`) {
   return `${count(amount)} ${amount === 1 ? noun : plural}`;
 }
 
+// So that a command can be pasted, whatever a file is called.
+export function shellWord(text) {
+  return /^[\w.,+=:@-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`;
+}
+
 export function sum(values) {
   return values.reduce((total, value) => total + value, 0);
 }

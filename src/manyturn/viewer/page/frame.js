@@ -12,6 +12,7 @@ const FOLDER_TABS = {
     ["episodes", "Held-out episodes"],
   ],
   "rollouts.db": [["episodes", "Rollouts"]],
+  "teacher.db": [["episodes", "Teacher's episodes"]],
   "held-out-steps.db": [["episodes", "Checks along the way"]],
 };
 

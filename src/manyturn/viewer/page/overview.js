@@ -3,7 +3,7 @@
 import { glance, overview } from "./data.js";
 import { h, icon } from "./dom.js";
 import { armsCard, contrastsCard } from "./forest.js";
-import { MISSING, count, dollars, number, percent, sum } from "./format.js";
+import { MISSING, count, dollars, number, percent, shellWord, sum } from "./format.js";
 import { legend, plot } from "./plot.js";
 import { link } from "./route.js";
 import { costCard } from "./scatter.js";
@@ -97,7 +97,7 @@ function kindsCard({ kinds, arms }, run) {
   if (!kinds.length) {
     const hint = [
       "To find the turn where each failure began, and its kind: ",
-      h("code", `manyturn blame ${run}`),
+      h("code", `manyturn blame ${shellWord(run)}`),
     ];
     return failures > 0 && !run.includes("/") && h("p.hint", hint);
   }
@@ -123,10 +123,14 @@ function kindsCard({ kinds, arms }, run) {
     h("th.remedy", "Try"),
   );
   const table = h("table.forest.kinds", h("thead", head), h("tbody", rows));
+  const blamed = arms
+    .map(({ id, label }, index) => id in kinds[0].by_arm && { name: label, paint: color(index) })
+    .filter(Boolean);
   return card(
     title,
     `Found by replaying ${count(sum(kinds.map((each) => each.episodes)))} of the ${count(failures)} failures`,
     h("div.scrolls", table),
+    legend(blamed),
   );
 }
 

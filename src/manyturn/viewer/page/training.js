@@ -100,7 +100,8 @@ function hero(job, source, rollouts) {
   const latest = shown.slice(0, 3).map((name) => {
     const format = heldOut.includes(name) ? points : number;
     const [first, last] = [job.series[name][0], job.series[name].at(-1)];
-    const change = first !== last && `${signed(last[1] - first[1], format)} since step ${first[0]}`;
+    const moved = last[1] === first[1] ? "unchanged" : signed(last[1] - first[1], format);
+    const change = first !== last && `${moved} since step ${first[0]}`;
     return stat(name.replace("held_out/", "held-out "), format(last[1]), change);
   });
   const stats = h(
