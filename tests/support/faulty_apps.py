@@ -98,6 +98,12 @@ async def dislikes_turns(messages):
     return total(said) if len(said) == 1 else "What?"
 
 
+async def is_best_sampled(messages, temperature):
+    """It is lost over turns. In one message only its likeliest reply is wrong."""
+    said = heard(messages)
+    return total(said) if len(said) == 1 and temperature else "What?"
+
+
 def add(numbers: list[int]) -> int:
     """Add up numbers."""
     return sum(numbers)

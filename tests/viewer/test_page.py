@@ -286,6 +286,7 @@ def test_every_view_fits_a_phone_and_the_theme_follows_the_system_until_switched
         page.goto(f"{url}#/{view}")
         page.wait_for_selector(sign)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, view
+        assert page.locator(".tabs").evaluate("tabs => tabs.scrollWidth <= tabs.clientWidth"), view
     page.set_viewport_size(WINDOW)
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 15, 19)")

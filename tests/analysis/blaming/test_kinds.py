@@ -55,6 +55,11 @@ def test_a_model_with_one_fault_is_found_to_have_it(
     assert bool(found["why_no_turn"]) == (turn is None) == (found["lift"] is None)
 
 
+def test_one_greedy_failure_does_not_put_a_task_beyond_reach(evaluate, blame):
+    evaluate("is_best_sampled", "--temperature", 0)
+    assert blame().episodes[0]["kind"] == "unexplained"
+
+
 def test_a_neutral_repeat_of_the_question_is_no_pushback(evaluate, blame):
     evaluate("yields", protocol="pushback:style=neutral")
     assert blame().episodes[0]["kind"] != "gave_way"

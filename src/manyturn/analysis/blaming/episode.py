@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from manyturn.analysis.blaming.findings import Blame, Point, Replay
 from manyturn.analysis.blaming.forking import Forks, all_of, wins
-from manyturn.analysis.blaming.kinds import Tests, from_record, reply_number
+from manyturn.analysis.blaming.kinds import Diagnoser, from_record, reply_number
 from manyturn.analysis.blaming.search import Search, Trial
 from manyturn.core.episodes import Episode
 from manyturn.runs.forks import Change
@@ -32,7 +32,7 @@ async def blame_episode(forks: Forks, samples: int, temperature: float | None) -
     search = Search(sample, len(subject.episode.turns), samples)
     trial = await search.run()
     at = trial.at if trial and trial.confirmed else None
-    kind, evidence, fact = await Tests(forks, samples).diagnose(at)
+    kind, evidence, fact = await Diagnoser(forks, samples, change).diagnose(at)
     curve = [replace(each, turn=reply_number(subject, each.turn - 1)) for each in search.curve()]
     blame = Blame(kind, evidence, tuple(curve), fact=fact, temperature=change.temperature)
     if trial is None or at is None:

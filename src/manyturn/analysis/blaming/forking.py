@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
@@ -45,6 +45,9 @@ class Try(NamedTuple):
     cut_off: bool
 
 
+More: TypeAlias = Callable[[int], Awaitable[list[Try]]]
+
+
 @dataclass(slots=True)
 class _Series:
     """Forks of one sort. Their order is fixed, so any first part of them is a fair sample."""
@@ -80,13 +83,22 @@ class Forks:
     def successful(self, turn: int, change: Change) -> Episode | None:
         return self._at(turn, change).best
 
-    def in_one_message(self, *, own_repeat: bool) -> Callable[[int], Awaitable[list[Try]]]:
+    def in_one_message(self, *, own_repeat: bool) -> More:
         """Plays so many more. They are repeats of the protocol full, which the run may hold."""
         job, own = self.subject.one_message, self.subject.job.repeat
         assert job is not None
         # The episode's own repeat shares its seed, and under some protocols its failed first reply.
         repeats = count(own) if own_repeat else (each for each in count() if each != own)
         return partial(self._extend, _Series(job, repeats, 0))
+
+    async def in_one_message_with(self, change: Change) -> More:
+        """Plays so many more forks of the episode's own repeat under the protocol full."""
+        assert self.subject.one_message is not None
+        job = self.subject.one_message(self.subject.job.repeat)
+        if not (parent := await self._play(job)).turns:
+            return self.in_one_message(own_repeat=False)
+        forks = partial(job.fork, parent, 0, change=change)
+        return partial(self._extend, _Series(forks, count(1), 0))
 
     def _at(self, turn: int, change: Change) -> _Series:
         if (turn, change) not in self._series:

@@ -34,11 +34,12 @@ class Diagnosis(NamedTuple):
     fact: Fact | None = None
 
 
-class Tests:
-    """Each plays the reply that lost the score again, at the arm's own temperature."""
+class Diagnoser:
+    """Each test plays the reply that lost the score again, at the arm's own temperature."""
 
-    def __init__(self, forks: Forks, samples: int) -> None:
-        self._forks, self._subject = forks, forks.subject
+    def __init__(self, forks: Forks, samples: int, sampled: Change) -> None:
+        """`sampled` is what makes the forks of the search differ from their episode."""
+        self._forks, self._subject, self._sampled = forks, forks.subject, sampled
         self._episode = forks.subject.episode
         self._samples, self._tries = samples, min(samples, _TRIES)
         self._lost = min(self._subject.graded, key=lambda at: self._episode.turns[at].reward)
@@ -89,8 +90,13 @@ class Tests:
         if self._subject.one_message is None:
             return None
         more = self._forks.in_one_message(own_repeat=self._is_exact)
-        tries = await more(self._screening)
-        for size in () if self._is_exact else (self._tries, self._samples):
+        if self._is_exact:
+            if wins(await more(1)):
+                return None
+            # The likeliest reply may be wrong where most replies are right.
+            more = await self._forks.in_one_message_with(self._sampled)
+        tries = await more(min(_SCREENING, self._tries))
+        for size in (self._tries, self._samples):
             if 2 * wins(tries) < len(tries) and (wins(tries) or len(tries) < self._tries):
                 tries += await more(size - len(tries))
         if wins(tries) > HOPELESS * len(tries):

@@ -134,7 +134,7 @@ class Results:
         if warmed and inquiry.settings.temperature is None:
             yield (
                 "At temperature 0 a fork would repeat its episode, so the chances are those at "
-                f"{max(warmed):g}. The kinds were tested at 0."
+                f"{max(warmed):g}. Changes that mend were tested at 0."
             )
         scores = [inquiry.places[slot].summary.score or 0 for slot in self._blames]
         if inquiry.settings.min_score is None and not self._named and scores and min(scores) > 0:

@@ -25,11 +25,7 @@ export function blamePanel(episode) {
   const words = [
     h("h3", blame.title),
     h("p", where),
-    h(
-      "p.muted",
-      blame.evidence,
-      blame.temperature !== null && ` Replays ran at temperature ${blame.temperature}.`,
-    ),
+    h("p.muted", blame.evidence),
     blame.fact && h("blockquote", { dir: "auto" }, blame.fact.text),
     h("p.muted", "Try ", h("span.remedy", blame.remedy)),
   ];
@@ -68,7 +64,8 @@ function curve(blame, replies) {
     names: { 0: "start" },
     height: 128,
   });
-  return h("figure", h("figcaption", title), chart);
+  const warmth = blame.temperature !== null && `, at temperature ${blame.temperature}`;
+  return h("figure", h("figcaption", title, warmth), chart);
 }
 
 // Counts, since most points rest on two or three forks, and "50%" would claim too much.

@@ -45,7 +45,7 @@ export function column({ row, episode, label, asSent, without }) {
 function result({ read, metrics, ending, state }, id) {
   const pairs = [
     read !== null && [
-      "Scorer read",
+      "Answer read",
       read.length > READ_CHARS ? `${read.slice(0, READ_CHARS)}…` : read,
     ],
     [ending.kind === "error" ? "Error" : "Ending", ending.reason],
