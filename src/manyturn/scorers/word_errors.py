@@ -4,8 +4,6 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-import numpy as np
-
 from manyturn.scorers.numbers import in_digits, in_words, plain_maths
 
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -36,6 +34,8 @@ def comparable_words(text: str) -> list[str]:
 
 def word_errors(said: Sequence[str], heard: Sequence[str]) -> int:
     """The fewest words to substitute, delete or insert, to get from one to the other."""
+    import numpy as np
+
     words, steps = np.array(heard, object), np.arange(len(heard) + 1)
     row = steps
     for count, word in enumerate(said, 1):
