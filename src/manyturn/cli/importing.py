@@ -25,6 +25,7 @@ def import_logs(
     format: str | None = None,
     tasks: str | None = None,
     scorer: str | None = None,
+    assistant: list[str] | None = None,
     user_channel: Literal[1, 2] = 1,
     skip_bad: bool = False,
     redact: bool = False,
@@ -38,12 +39,14 @@ def import_logs(
     The same command again adds nothing.
 
     Args:
-        files: JSON, JSON Lines, CSV or Parquet; also gzipped or zipped. Or two-channel recordings.
+        files: JSON, JSON Lines, CSV, Parquet, WebVTT, SRT or RTTM; also gzipped or zipped. Or
+            two-channel recordings.
         out: The run, new or not.
         format: Refuse any other: openai, anthropic, sharegpt, chatgpt, table, tau-bench,
             lost-in-conversation, otel, replies or episodes. By default the content decides.
         tasks: Match the recorded replies to these tasks, and score them. As in eval.
         scorer: A scorer for all of those tasks, in place of their own.
+        assistant: Where speakers have names, the assistant's; the others are the user. Repeatable.
         user_channel: The channel of a recording that has the user; 1 is the left.
         skip_bad: Name and skip a bad record, instead of importing nothing.
         redact: Keep e-mail addresses, phone and card numbers and keys out of the run.
@@ -73,6 +76,7 @@ def import_logs(
                 skip_bad=skip_bad,
                 redactor=redactor,
                 user_channel=user_channel,
+                assistants=assistant or (),
             )
 
     result, stopped = until_stopped(work)

@@ -127,6 +127,8 @@ def _wrapped(value: dict[str, Json]) -> list[Json] | None:
         return None
     if _fitting(openai.opened(value)):
         return None
+    if value.keys() & {"segments", "utterances"}:  # A recogniser lists each word again.
+        value = {key: each for key, each in value.items() if key not in ("words", "word_segments")}
     lists = {
         key: each
         for key, each in value.items()

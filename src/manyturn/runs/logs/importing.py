@@ -73,6 +73,7 @@ def import_logs(
     skip_bad: bool = False,
     redactor: Redactor | None = None,
     user_channel: int = 1,
+    assistants: Sequence[str] = (),
 ) -> Imported:
     """Read and check every file, and only then write. Calling it again adds what is missing.
 
@@ -100,6 +101,7 @@ def import_logs(
         on_read=on_read,
         bare_replies=bool(tasks),
         user_channel=user_channel,
+        assistants=assistants,
     ) as logs:
         result.formats = logs.formats
         if tasks:

@@ -70,7 +70,9 @@ def read_message(item: Json) -> list[Message]:
     if len(item) == 2 and type(item.get("content")) is str and item.get("role") in _PLAIN:
         return [Message(item["role"], item["content"])]
     fields = Fields(item)
-    role, content = _role(fields.take(ROLE) or fields.take(_TYPE)), fields.take(CONTENT)
+    if (written := fields.take(ROLE)) in (None, ""):
+        written = fields.take(_TYPE)
+    role, content = _role(written), fields.take(CONTENT)
     if content == []:  # Some exports have the words in a second field.
         content = fields.take(_TEXT) or content
     calls = as_list(fields.take(_CALLS), "tool_calls")
@@ -113,12 +115,20 @@ def as_text(value: Json) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
+def is_role(name: str) -> bool:
+    return plain_name(name) in _ROLES
+
+
 def _role(written: Json) -> str:
     written = written.get("role", written) if isinstance(written, dict) else written
     if role := _ROLES.get(plain_name(str(written))):
         return role
-    said = "There is no role" if written is None else f"{excerpt(written)} is not a role"
-    raise InputError(f"{said}. Give user, assistant, system or tool.")
+    if written is None:
+        raise InputError("There is no role. Give user, assistant, system or tool.")
+    raise InputError(
+        f"{excerpt(written)} is not a role. Give user, assistant, system or tool; or, where "
+        "speakers have names, import with --assistant NAME."
+    )
 
 
 def _content(content: Json, role: str) -> Json:

@@ -21,6 +21,7 @@ from manyturn.runs.logs.detecting import READERS, check_format, detect, is_total
 from manyturn.runs.logs.fields import Fields
 from manyturn.runs.logs.messages import MAX_MESSAGES, TOO_MANY, in_words
 from manyturn.runs.logs.readers import openai, otel, table, timed
+from manyturn.runs.logs.speakers import Speakers
 from manyturn.runs.logs.spool import Spool
 from manyturn.runs.reader import read_episodes
 from manyturn.tasks.formats.stream import stream_files
@@ -57,13 +58,16 @@ def open_logs(
     on_read: Callable[[int], None] = lambda count: None,
     bare_replies: bool = False,
     user_channel: int = 1,
+    assistants: Sequence[str] = (),
 ) -> Iterator["Logs"]:
     """`on_bad` hears of each bad record, which is skipped if it returns.
 
-    `bare_replies` lets in replies that come without their questions.
+    `bare_replies` lets in replies that come without their questions. `assistants` are the
+    names under which the assistant speaks.
     """
     with contextlib.ExitStack() as stack:
-        logs = Logs(stack, format and check_format(format), on_bad, on_read, bare_replies)
+        format = format and check_format(format)
+        logs = Logs(stack, format, on_bad, on_read, bare_replies, Speakers(assistants))
         logs.read(paths, user_channel)
         yield logs
 
@@ -78,6 +82,7 @@ class Logs:
         on_bad: Callable[[str], None],
         on_read: Callable[[int], None],
         bare_replies: bool,
+        speakers: Speakers,
     ) -> None:
         self.formats: Counter[str] = Counter()
         """How many conversations came in each."""
@@ -85,7 +90,7 @@ class Logs:
         self._spool = stack.enter_context(contextlib.closing(Spool(Conversation)))
         self._spans = stack.enter_context(contextlib.closing(otel.Spans()))
         self._files: list[_File] = []
-        self._bare_replies = bare_replies
+        self._bare_replies, self._speakers = bare_replies, speakers
 
     def read(self, paths: Sequence[Path], user_channel: int) -> None:
         for path in paths:
@@ -102,6 +107,7 @@ class Logs:
         if not self.formats:
             others = f" and {len(paths) - 1} more" if paths[1:] else ""
             raise InputError(f"{paths[0]}{others}: There is no conversation. Give a log with one.")
+        self._speakers.check()
 
     def by_file(self) -> Iterator[Iterator[tuple[str, Episode]]]:
         """The episodes of each file, with where each was read."""
@@ -148,7 +154,7 @@ class Logs:
         """Rows and spans make no conversation until all of them are in."""
         if item.fault and not (item.cells and item.value):
             raise InputError(item.fault)
-        fields, place = openai.opened(item.value), item.place(file.name)
+        fields, place = openai.opened(self._speakers.with_roles(item.value)), item.place(file.name)
         try:
             format = detect(fields, self._format)
         except InputError as error:

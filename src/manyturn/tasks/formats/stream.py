@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from manyturn.core.errors import InputError, describe
+from manyturn.tasks.formats import cues
 from manyturn.tasks.formats.json_stream import json_items
 from manyturn.tasks.formats.parquet import parquet_items
 from manyturn.tasks.formats.table_stream import table_items
@@ -19,7 +20,7 @@ from manyturn.tasks.formats.values import FormatError, Hints, Item
 
 _HEAD_BYTES = 2**20
 _GZIP, _ZIP, _PARQUET = b"\x1f\x8b", b"PK", b"PAR1\x15"
-_DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".gz")
+_DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".gz", *cues.SUFFIXES)
 _JSON_START = re.compile(r"([\s\ufeff\x1e]+|```\w*|(//|#).*)*+(\[\s*([\[{\]]|\Z)|\{)")
 _JSON_LINE = re.compile(r'^\{\s*"', re.MULTILINE)
 _BROKEN_ARCHIVE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
@@ -74,7 +75,9 @@ def _items(name: str, file: IO[bytes], hints: Hints) -> Iterator[Item]:
         encoding = encoding_of(source.head)
         start = source.head.decode(encoding, "replace").lstrip("\ufeff")
         text = io.TextIOWrapper(io.BufferedReader(source), encoding, "surrogateescape")
-        if _is_json(start, name):
+        if cues.has_cues(start):
+            yield from cues.cue_items(text, name)
+        elif _is_json(start, name):
             yield from json_items(text)
         elif "\0" in start and not name.lower().endswith((".csv", ".tsv")):
             raise FormatError("This is not text. Give a JSON, JSON Lines, CSV or Parquet file.")
