@@ -13,6 +13,7 @@ from manyturn.models.recognisers import load_recogniser, windows
 from manyturn.scorers.word_errors import comparable_words, word_errors
 from manyturn.speech import sound
 from manyturn.speech.disfluency import with_corrections, with_hesitations
+from manyturn.speech.engines import Espeak
 from manyturn.speech.sound import RATE
 from manyturn.speech.voices import VOICES
 from support.calls import HAS_ESPEAK
@@ -122,3 +123,10 @@ async def test_whisper_hears_piper_on_both_sides_of_thirty_seconds():
     finally:
         await whisper.close()
     assert word_errors(comparable_words(" ".join(texts)), comparable_words(heard)) <= 2
+
+
+async def test_an_amount_of_money_is_said_as_people_say_it():
+    need(HAS_ESPEAK, "espeak-ng is not installed")
+    voice = Espeak("en-us")
+    written = await voice.say("It was $1,200.50, then £1.")
+    assert np.array_equal(written, await voice.say("It was 1,200.50 dollars, then 1 pound."))

@@ -148,3 +148,12 @@ def test_the_size_in_a_header_is_the_one_that_pillow_wrote(size, options, cut):
     data = picture(size=size, **options)
     assert image_size(data) == size
     assert image_size(data[:cut]) in (size, (0, 0))
+
+
+@pytest.mark.parametrize(
+    "names", [("caf\xe9.png", "cafe\u0301.png"), ("cafe\u0301.png", "caf\xe9.png")]
+)
+def test_an_accent_in_a_name_may_be_stored_either_way(read, tmp_path, names):
+    (tmp_path / "tasks" / names[0]).write_bytes(picture(4))
+    (task,) = read("t.csv", f"prompt,image\nLook.,{names[1]}")
+    assert task.attachments == ((image(4),),)

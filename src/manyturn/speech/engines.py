@@ -29,6 +29,8 @@ _PIPER_NAME = re.compile(r"(([a-z]+)_[A-Z]+)-(\w+)-(\w+)")
 _PIPER_VOICES = "rhasspy/piper-voices"
 # Both engines read [[...]] as phonemes, and espeak-ng takes a control character for a command.
 _MARKUP = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]|\[(?=\[)")
+_CURRENCIES = {"$": "dollar", "£": "pound", "€": "euro"}
+_AMOUNT = re.compile(r"(?<!\w)([$£€])(\d+(?:[.,]\d+)*+(?: (?:thousand|[mb]illion))?)\b")
 
 
 class Engine(Protocol):
@@ -45,6 +47,7 @@ class Espeak:
                 "The voice espeak needs the program espeak-ng. Install it, as with: "
                 "apt-get install espeak-ng"
             )
+        self._language = name
         self._command = [program, "-v", name, "-b", "1", "--stdin", "--stdout"]
         if not _ESPEAK_NAME.fullmatch(name) or _run(self._command).returncode:
             rows = _run([program, "--voices"]).stdout.decode(errors="replace").splitlines()[1:]
@@ -54,7 +57,7 @@ class Espeak:
         self.identity = f"espeak:{name}:{version.decode(errors='replace').strip()}"
 
     async def say(self, text: str) -> Samples:
-        done = await asyncio.to_thread(_run, self._command, f"{_plain(text)}\n")
+        done = await asyncio.to_thread(_run, self._command, f"{_plain(text, self._language)}\n")
         if done.returncode:
             raise ModelError(f"espeak-ng failed: {done.stderr.decode(errors='replace')[:200]}")
         return decode(done.stdout) if done.stdout else np.zeros(0, np.float32)
@@ -64,7 +67,9 @@ def _run(command: list[str], text: str = "") -> "subprocess.CompletedProcess[byt
     return subprocess.run(command, input=text.encode(), capture_output=True, check=False)
 
 
-def _plain(text: str) -> str:
+def _plain(text: str, language: str) -> str:
+    if language.startswith("en"):  # Both would say "dollar twenty-five".
+        text = _AMOUNT.sub(lambda x: f"{x[2]} {_CURRENCIES[x[1]]}{'s' * (x[2] != '1')}", text)
     return _MARKUP.sub(" ", text)
 
 
@@ -79,7 +84,7 @@ class Piper:
         self._lock = threading.Lock()
 
     async def say(self, text: str) -> Samples:
-        return await asyncio.to_thread(self._synthesise, _plain(text))
+        return await asyncio.to_thread(self._synthesise, text)
 
     def _synthesise(self, text: str) -> Samples:
         from piper import SynthesisConfig
@@ -89,6 +94,7 @@ class Piper:
         # The network's own randomness takes no seed, so it is turned off.
         steady = SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0)
         pause = np.zeros(voice.config.sample_rate // 5, np.float32)
+        text = _plain(text, voice.config.espeak_voice)
         sentences = (each.audio_float_array for each in voice.synthesize(text, steady))
         pieces = [piece for sentence in sentences for piece in (sentence, pause)]
         return resample(np.concatenate(pieces or [pause]), voice.config.sample_rate)

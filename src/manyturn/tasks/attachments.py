@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -89,9 +90,12 @@ class Attacher:
 
     def _resolved(self, text: str, kind: Kind) -> Path:
         folder = self._folder.resolve()
-        path = (folder / text).resolve()
-        if "\\" in text and not path.exists():  # As written on Windows.
-            path = (folder / text.replace("\\", "/")).resolve()
+        # Windows writes backslashes, and macOS may keep an accent apart from its letter.
+        slashed = text.replace("\\", "/")
+        names = text, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))
+        path = (
+            folder / next((each for each in names if (folder / each).exists()), slashed)
+        ).resolve()
         if not (self._anywhere or path.is_relative_to(folder)):
             raise InputError(
                 f"The {kind} lies outside the task file's folder, or links out of it. Copy it in "

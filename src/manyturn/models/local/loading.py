@@ -189,14 +189,14 @@ def quiet() -> Iterator[None]:
     library: Any = logging
     if "TRANSFORMERS_VERBOSITY" not in os.environ:
         library.set_verbosity_error()
-    had_bars = library.is_progress_bar_enabled()
-    library.disable_progress_bar()
-    try:
-        with _ONE_LOAD:
+    with _ONE_LOAD:
+        had_bars = library.is_progress_bar_enabled()
+        library.disable_progress_bar()
+        try:
             yield
-    finally:
-        if had_bars:
-            library.enable_progress_bar()
+        finally:
+            if had_bars:
+                library.enable_progress_bar()
 
 
 def _default_cache_bytes(device: torch.device) -> float:
