@@ -18,7 +18,7 @@ from manyturn.speech.activity import speaking_spans
 from manyturn.speech.turns import turn_events
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from support.calls import HAS_ESPEAK, RATE, degraded, stage
+from support.calls import FAINT, HAS_ESPEAK, RATE, USUAL, degraded, stage
 
 FIRST_SEED = 1000  # The thresholds were chosen on lower ones.
 CONDITIONS = {
@@ -30,13 +30,17 @@ CONDITIONS = {
     "both, as MP3": {"snr_db": 20, "leak_db": 20},
     "noise 10 dB down": {"snr_db": 10},
     "cross-talk 10 dB down": {"leak_db": 10},
+    "a room's noise 20 dB down": {"snr_db": 20, "room": True},
+    "faint edges, clean": {},
+    "faint edges, noise 20 dB down": {"snr_db": 20},
+    "faint edges, noise 10 dB down": {"snr_db": 10},
 }
 
 
 def measure(name, seeds, path):
     errors, counted, cpu_s, hours = [], 0, 0.0, 0.0
     for seed in seeds:
-        call = stage(seed)
+        call = stage(seed, cast=FAINT if "faint" in name else USUAL)
         mixed = degraded(call.channels, seed, **CONDITIONS[name])
         if "8 kHz" in name:
             soundfile.write(path, resample_poly(mixed, 1, 2).clip(-1, 1), RATE // 2, "ULAW")

@@ -10,7 +10,7 @@ from scipy.signal import resample_poly
 import manyturn as mt
 from manyturn.speech.activity import speaking_spans
 from manyturn.speech.turns import Span, turn_events
-from support.calls import HAS_ESPEAK, RATE, degraded, stage
+from support.calls import HAS_ESPEAK, RATE, USUAL, degraded, stage
 from support.needs import need
 
 TALK = [
@@ -111,7 +111,7 @@ def call():
     return stage(0)
 
 
-@pytest.mark.parametrize("damage", [{}, {"snr_db": 20}])
+@pytest.mark.parametrize("damage", [{}, {"snr_db": 20}, {"snr_db": 20, "room": True}])
 def test_each_time_in_a_recording_is_within_50_ms(call, tmp_path, damage):
     soundfile.write(tmp_path / "a.wav", degraded(call.channels, 0, **damage), RATE)
     user, assistant = speaking_spans(tmp_path / "a.wav")
@@ -119,6 +119,14 @@ def test_each_time_in_a_recording_is_within_50_ms(call, tmp_path, damage):
     assert events.latencies == pytest.approx(call.latencies, abs=0.05)
     assert events.times_to_stop == pytest.approx(call.times_to_stop, abs=0.05)
     assert len(user) == len(call.user) and len(assistant) == len(call.assistant)
+
+
+def test_a_last_t_is_found_under_loud_noise(tmp_path):
+    need(HAS_ESPEAK, "espeak-ng is not installed")
+    call = stage(0, ["answer"] * 5, USUAL | {"asked": ["That is not the one I asked you about"]})
+    soundfile.write(tmp_path / "a.wav", degraded(call.channels, 0, snr_db=10), RATE)
+    ends = [span.end for span in speaking_spans(tmp_path / "a.wav")[0]]
+    assert ends == pytest.approx([end for _, end in call.user], abs=0.05)
 
 
 @pytest.mark.parametrize(("name", "rate"), [("a.wav", 8000), ("a.flac", 22050)])

@@ -1,11 +1,11 @@
 """When each side of a two-channel recording speaks.
 
-A side speaks in a frame if some band holds more energy than steady noise and the other side's
+A side speaks in a frame if some band holds more energy than noise and the other side's
 leak into its channel explain. Both are measured from the recording itself.
 """
 
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -18,6 +18,7 @@ from manyturn.speech.turns import Span, merged
 MAX_RECORDING_S = 4 * 3600
 
 _Energies: TypeAlias = NDArray[np.float32]  # [frame, band]
+_Frames: TypeAlias = NDArray[np.bool_]
 
 _FRAMES_A_SECOND = 100
 _BAND_EDGES_HZ = (90, *range(600, 8000, 500))
@@ -27,8 +28,10 @@ _OVER_LEAK = 3.0
 _UNDER_SPEECH = 1e-4
 _MAX_LEAK = 0.3
 _MAX_DELAY, _BLOCK = 50, 50  # In frames.
-_MIN_ACTIVE_FRAMES = 8
-_JOINED_S = 0.2
+_MIN_ACTIVE_FRAMES, _MIN_NOISE_FRAMES, _JOINED_FRAMES, _EDGE_FRAMES = 8, 200, 20, 10
+_EDGE_SIZES = (3, 1), (3, 3), (3, 7), (3, 15)  # Frames and bands.
+_SIGMAS = 4.0
+_SLIGHT, _LEAK_IN_NOISE = 0.02, 0.1
 
 
 def speaking_spans(path: Path) -> tuple[list[Span], list[Span]]:
@@ -38,7 +41,10 @@ def speaking_spans(path: Path) -> tuple[list[Span], list[Span]]:
         raise InputError("The recording lasts under half a second. Give a whole conversation.")
     if np.abs(first - second).sum() <= 0.02 * first.sum() > 0:
         raise InputError(f"Both channels hold the same sound. {_ONE_EACH}")
-    return _spans(_active(first, second), frame_s), _spans(_active(second, first), frame_s)
+    sides = _side(first, second), _side(second, first)
+    silent = ~_near(sides[0].speaks | sides[1].speaks, _EDGE_FRAMES)
+    left, right = (_spans(_with_buried_edges(side, silent), frame_s) for side in sides)
+    return left, right
 
 
 _ONE_EACH = "Give a recording with one speaker in each of two channels, or a timed transcript."
@@ -85,14 +91,56 @@ def _has_steady_floor(energies: _Energies) -> bool:
     return bool(higher < 2 * low)
 
 
-def _active(own: _Energies, other: _Energies) -> NDArray[np.bool_]:
+class _Side(NamedTuple):
+    energies: _Energies
+    speaks: _Frames
+    hears_the_other: _Frames
+
+
+def _side(own: _Energies, other: _Energies) -> _Side:
     noise = _noise(own)
     faint = _UNDER_SPEECH * np.percentile(own.sum(axis=1), 99.5)
     leak = _leak(own, noise, np.maximum(other - _noise(other), 0))
-    plain = own > _OVER_NOISE * noise + faint + _OVER_LEAK * leak
+    plain = (own > _OVER_NOISE * noise + faint + _OVER_LEAK * leak).any(axis=1)
     lasting = _lasting(own - _OVER_LEAK * leak - faint / 4)
-    hiss = lasting > _HISS_OVER_NOISE * _lasting(np.tile(noise, (_HISS_FRAMES, 1)))[0]
-    return np.asarray(plain.any(axis=1) | hiss.any(axis=1))
+    bar = _HISS_OVER_NOISE * _lasting(np.tile(noise, (_HISS_FRAMES, 1)))[0]
+    # A room's noise swells and fades, and would pass a bar that is set by its lowest level.
+    leaked = leak.sum(axis=1)
+    only_noise = ~_near(_speech(plain), _JOINED_FRAMES) & (leaked <= _LEAK_IN_NOISE * noise.sum())
+    if only_noise.sum() >= _MIN_NOISE_FRAMES:
+        bar = np.maximum(bar, _beyond(lasting[only_noise]))
+    speaks = _speech(plain | (lasting > bar).any(axis=1))
+    return _Side(own, speaks, leaked > _SLIGHT * noise.sum())
+
+
+def _with_buried_edges(side: _Side, silent: _Frames) -> _Frames:
+    """Adds the sounds just outside the speech that lie under loud noise, such as a last t.
+
+    So weak a test would find speech all over a call, but it is seldom wrong in these few frames.
+    """
+    from scipy.ndimage import uniform_filter
+
+    noise = side.energies[silent]
+    if len(noise) < _MIN_NOISE_FRAMES or not side.speaks.any():
+        return side.speaks
+    usual = noise.mean(axis=0)
+    if not usual.all() or usual.sum() < _SLIGHT * side.energies[side.speaks].sum(axis=1).mean():
+        return side.speaks
+    # Known sounds count as noise here, or they would spread.
+    rest = np.where((side.speaks | side.hears_the_other)[:, None], 1, side.energies / usual)
+    found = np.zeros_like(silent)
+    for size in _EDGE_SIZES:
+        bar = _beyond(uniform_filter(noise / usual, size))
+        found |= (uniform_filter(rest, size) > bar).any(axis=1)
+    return side.speaks | (found & _near(side.speaks, _EDGE_FRAMES))
+
+
+def _beyond(noise: _Energies) -> _Energies:
+    """For each band, a level that this noise seldom gets to. Cube roots are close to normal."""
+    roots = np.cbrt(np.maximum(noise, 0))
+    # From the upper half alone: taking out a leak drags the lower half down.
+    middle, sigma_up = np.percentile(roots, [50, 84], axis=0)
+    return np.asarray((middle + _SIGMAS * (sigma_up - middle)) ** 3, np.float32)
 
 
 def _lasting(energies: _Energies) -> _Energies:
@@ -138,12 +186,30 @@ def _leak(own: _Energies, noise: _Energies, other: _Energies) -> _Energies:
     return np.asarray(gains * maximum_filter1d(late, 11, axis=0, origin=3), np.float32)
 
 
-def _spans(active: NDArray[np.bool_], frame_s: float) -> list[Span]:
+def _speech(active: _Frames) -> _Frames:
     """A lone frame is chance, and too few together are a click."""
-    edges = np.flatnonzero(np.diff(active, prepend=False, append=False)).reshape(-1, 2)
-    runs = [Span(start, end) for start, end in edges.tolist() if end - start > 1]
+    kept = np.zeros_like(active)
+    for start, end in merged(
+        [run for run in _runs(active) if run.end > run.start + 1], _JOINED_FRAMES
+    ):
+        within = slice(int(start), int(end))
+        kept[within] = active[within].sum() >= _MIN_ACTIVE_FRAMES
+    return kept
+
+
+def _spans(speaks: _Frames, frame_s: float) -> list[Span]:
     return [
         Span(round((start + 1) * frame_s, 3), round(end * frame_s, 3))
-        for start, end in merged(runs, _JOINED_S / frame_s)
-        if active[int(start) : int(end)].sum() >= _MIN_ACTIVE_FRAMES
+        for start, end in merged(_runs(speaks), _JOINED_FRAMES)
     ]
+
+
+def _runs(frames: _Frames) -> list[Span]:
+    edges = np.flatnonzero(np.diff(frames, prepend=False, append=False)).reshape(-1, 2)
+    return [Span(start, end) for start, end in edges.tolist()]
+
+
+def _near(frames: _Frames, distance: int) -> _Frames:
+    from scipy.ndimage import maximum_filter1d
+
+    return np.asarray(maximum_filter1d(frames, 2 * distance + 1))
