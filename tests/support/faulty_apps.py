@@ -55,6 +55,11 @@ async def refuses(messages, seed):
     return total(said) if "fish" in said[-1] else "Go on."
 
 
+async def refuses_turns(messages):
+    said = heard(messages)
+    return total(said) if len(said) == 1 and "fish" in said[0] else "I cannot help."
+
+
 async def cannot(messages):
     heard(messages)
     return "It is 0."

@@ -27,6 +27,7 @@ SCRIPT = [
         ("guesses", {}, "early_answer", 2, None),
         ("refuses", {}, "misled", 1, None),
         ("refuses", {"scorer": "contains"}, "misled", 1, None),
+        ("refuses_turns", {}, "misled", None, None),
         ("guesses", {"scorer": "contains"}, "early_answer", 2, None),
         ("drops_dogs", {}, "dropped_fact", None, (2, 4)),
         ("drops_dogs", {"protocol": "script", "turns": SCRIPT}, "dropped_fact", None, (0, 2)),

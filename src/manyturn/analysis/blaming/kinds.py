@@ -108,7 +108,7 @@ class Diagnoser:
         if any(each.role == "assistant" and not each.tool_calls for each in self._earlier):
             hidden = await self._helps(Change(stand_ins=_STAND_INS))
         without = f"With its earlier replies hidden, it {hidden}."
-        if hidden and (number := self._repeated_reply()):
+        if hidden and (number := self._repeated_reply(self._answer())):
             return Diagnosis("early_answer", f"The answer repeats reply {number}. {without}")
         facts = self._facts()
         # Any change of wording may end a run of refusals, which would not show a fact to be lost.
@@ -117,6 +117,10 @@ class Diagnoser:
             return found
         if hidden:
             return Diagnosis("misled", without)
+        if self._refuses() and (number := self._repeated_reply(None)):
+            return Diagnosis(
+                "misled", f"It gives no answer, and repeats the refusal of reply {number}."
+            )
         latest = next((each.text for each in reversed(self._earlier) if each.role == "user"), "")
         past = [fact for fact in facts if fact != latest]
         if len(past) > 1 and (helped := await self._helps(_restating(*past))):
@@ -177,9 +181,12 @@ class Diagnoser:
             return set()
         return _words(str(score.extracted))
 
-    def _repeated_reply(self) -> int | None:
-        """The first reply with the same answer, or nearly the same words if none is read."""
-        answer, last = self._answer(), _words(self._said(self._lost))
+    def _refuses(self) -> bool:
+        return self._answer() == set() and bool(_REFUSAL.search(self._said(self._lost)))
+
+    def _repeated_reply(self, answer: set[str] | None) -> int | None:
+        """The first reply with this answer, or without one, with nearly the same words."""
+        last = _words(self._said(self._lost))
         for at in range(self._turn):
             words = _words(self._said(at))
             alike = 2 * len(words & last) >= _SAME_WORDS * (len(words) + len(last)) > 0
