@@ -55,7 +55,8 @@ def test_the_finding_is_kept_and_the_forks_change_no_result(cli, evaluate, blame
     after = json.loads(cli("report", "run.db", "--json").out)
     for old, new in zip(before[1]["arms"], after["arms"], strict=True):
         assert all(old[key] == new[key] for key in ("episodes", "score", "prompt_tokens"))
-    assert "answered too early and stuck to it 2 of 2 --context" in cli("report", "run.db").text
+    text = cli("report", "run.db").text
+    assert "answered too early" in text and "2 of 2 --context focus" in text
     again = blame()
     assert (again.calls, again.json) == (0, first.json)
     shown = cli("blame", "run.db").text
