@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from typing import Annotated, TypeAlias
 
 from msgspec import Meta
@@ -41,13 +42,15 @@ _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 60480
 _TIME_UNIT = re.compile(rf"\** ({'|'.join(_SECONDS)})s?\b")
 _TIME_PART = re.compile(rf"{_TIME_UNIT.pattern}(?: and)? ")
 
+_expected = lru_cache(maxsize=1024)(whole_number)  # Each reply of an episode is graded against it.
+
 
 def number(tolerance: Annotated[float, Meta(ge=0, le=1e300)] = 0.0) -> TextScorer:
     """The reply's final number equals the answer by value, to within `tolerance`."""
     margin = Fraction(str(tolerance))
 
     def grade(reply: str, task: Task) -> Score:
-        expected = whole_number(str(required_answer(task)))
+        expected = _expected(str(required_answer(task)))
         if expected is None or expected.written is None:
             raise InputError(
                 f"The answer {str(task.answer)[:60]!r} is not a number. "
