@@ -32,6 +32,14 @@ def test_the_report_leads_with_a_sentence_then_the_table_then_a_failure_and_its_
     assert sorted(parts, key=text.index) == parts
 
 
+def test_among_several_models_the_headline_names_its_own_once(tmp_path):
+    for name, app in {"steady": remembers, "leaky": forgets}.items():
+        model = FakeModel(app, name=name, identity=name)
+        run = mt.evaluate(sum_tasks(24), model, out=tmp_path / "r.db")
+    assert "0.0 over several turns (sharded) against 100.0 in one message" in text_of(run)
+    assert text_of(run).startswith("leaky lost 100.0 points")
+
+
 def test_the_json_has_the_promised_shape_and_agrees_with_the_episodes(tmp_path):
     tasks = [task | {"cluster": str(index // 2)} for index, task in enumerate(sum_tasks(30))]
     run = mt.evaluate(tasks, sometimes(0.6), repeats=4, out=tmp_path / "r.db")

@@ -195,9 +195,12 @@ def analyse(path: Path) -> Analysis:
     elif lead is not None:
         a, b = arms[lead.a], arms[lead.b]
         subject = b.model if a.model in (b.model, LOGGED) else "The second model"
-        in_a, in_b = f"under {labels[lead.a]}", f"under {labels[lead.b]}"
+        # The subject has named the model.
+        named = f"{b.model} " if a.model == b.model else ""
+        label_a, label_b = (labels[at].removeprefix(named) for at in (lead.a, lead.b))
+        in_a, in_b = f"under {label_a}", f"under {label_b}"
         if a.protocol == "full" and b.protocol not in ("full", "concat"):
-            in_a, in_b = "in one message", f"over several turns ({labels[lead.b]})"
+            in_a, in_b = "in one message", f"over several turns ({label_b})"
         headline = contrast_sentence(lead, subject, in_a, in_b)
     elif results and all(each.unscored and not each.estimate for each in results):
         count = counted(sum(len(each.unscored) for each in results), "conversation")
