@@ -1,6 +1,5 @@
 """Runs the manual. A block with a title is a file; `python` and `sh` blocks are run in order."""
 
-import json
 import os
 import re
 import shlex
@@ -11,13 +10,10 @@ from pathlib import Path
 import openai
 import pytest
 
-from manyturn.core.specs import parse_spec
 from support.fakes import add_up, start_cli
+from support.manual import BLOCK, PAGES
 from support.needs import ROOT
 from support.servers import chat_server
-
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 
 
 def runnable(page):
@@ -37,12 +33,6 @@ def test_the_examples_run(page, tmp_path):
     for command in (["sh", "-ec", scripts["sh"]], [sys.executable, "-c", scripts["python"]]):
         result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", BLOCK.sub("", page.read_text("utf-8")))
-    assert [link for link in links if not (page.parent / link).exists()] == []
 
 
 def test_the_steps_of_the_readme_work_with_a_stand_in_for_the_provider(tmp_path):
@@ -95,18 +85,3 @@ def test_the_training_guide_leads_from_a_csv_file_to_a_served_model(cli, tmp_pat
             assert subprocess.check_output(command, text=True).strip()
         finally:
             proxy.terminate()
-
-
-def test_every_spec_in_the_catalogue_of_methods_exists(cli, only_built_in):
-    parts = json.loads(cli("list", "--json").out)
-    sections = re.split(r"^## (.+)", (ROOT / "docs" / "methods.md").read_text("utf-8"), flags=re.M)
-    named = [
-        (title.lower(), parse_spec(spec))
-        for title, text in zip(sections[1:-2:2], sections[2:-2:2], strict=True)
-        for cell in re.findall(r"^\|.+?\| (`.+?) \|", text, re.MULTILINE)
-        for spec in re.findall("`(.+?)`", cell)
-    ]
-    assert len(named) > 50
-    for kind, spec in named:
-        options = {part["name"]: part["options"] for part in parts[kind]}
-        assert spec.options.keys() <= options[spec.name].keys()
