@@ -40,6 +40,8 @@ T = TypeVar("T")
 class Run:
     """A stored run. It holds no open file, and shows what is there at the time of each call."""
 
+    path: Path
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
 

@@ -70,6 +70,13 @@ def test_whatever_parses_as_code_needs_trust(text):
     assert needs_trust(text) or not (spec.name == "py" and spec.target)
 
 
+@pytest.mark.parametrize("option", ["key_env=OPENAI_API_KEY", " key-env =OPENAI_API_KEY"])
+def test_a_spec_that_chooses_a_key_needs_trust(option):
+    assert "key_env" in parse_spec(f"openrouter:m,{option}").options
+    assert needs_trust(f"judge:model=[openrouter:m,{option}]")
+    assert not needs_trust("judge:model=openrouter:m")
+
+
 def test_trust_sees_inside_other_specs():
     assert all(
         map(needs_trust, [" PY : m:f", "judge:model=[py:m:f]", "j:model=[openai:m@http://h]"])

@@ -47,9 +47,9 @@ class SoundFork(Sound):
         return copy.deepcopy(self)
 
 
-def failures(make, *policy, **options):
+def failures(make, **options):
     with pytest.raises(AssertionError) as raised:
-        check_env(make, *policy, **options)
+        check_env(make, **options)
     return dict(line.split(": ", 1) for line in str(raised.value).splitlines())
 
 
@@ -65,7 +65,7 @@ def test_a_sound_environment_passes(make):
 
 async def test_it_runs_inside_a_loop_and_a_policy_that_varies_plays_each_seed_once():
     counter = itertools.count()
-    check_env(Sound, lambda messages: str(next(counter)), seeds=2)
+    check_env(Sound, model=lambda messages: str(next(counter)), seeds=2)
     assert next(counter) == 8
 
 
@@ -312,7 +312,7 @@ def test_what_a_failing_step_a_cancelled_start_or_the_constructor_leaves_is_foun
 
 def test_a_failing_policy_is_not_the_environment_s_fault():
     with pytest.raises(mt.ModelError, match="down"):
-        check_env(Sound, FakeModel(mt.ModelError("down")))
+        check_env(Sound, model=FakeModel(mt.ModelError("down")))
 
 
 def test_the_example_is_short_passes_the_check_and_can_be_won(cli, tmp_path):

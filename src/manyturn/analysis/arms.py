@@ -85,7 +85,7 @@ class ArmResult:
             "episodes": len(self.scored),
             "errors": self.errors,
             "not_run": self.not_run,
-            **({"unscored": len(self.unscored)} if self.unscored else {}),
+            "unscored": len(self.unscored),
             "endings": dict(Counter(each.reason for each in self.scored).most_common()),
             "truncated_replies": truncated / len(latencies) if latencies else None,
             "score": self.estimate.value if self.estimate else None,

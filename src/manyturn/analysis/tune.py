@@ -23,7 +23,7 @@ from manyturn.envs.toolset import Toolset
 from manyturn.runs.budget import Budget
 from manyturn.runs.named_models import NamedModel, model_loader
 from manyturn.runs.ownership import note_own
-from manyturn.runs.plan import make_plan
+from manyturn.runs.plan import default_protocols, make_plan
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import ArmRecord, read_arms
 from manyturn.runs.runner import run_plan
@@ -91,8 +91,8 @@ async def tune(
 
 
 def _usual_protocol(tasks: TaskSet) -> str:
-    own = {task.protocol or ("script" if task.turns else "") for task in tasks.by_version.values()}
-    return (own.pop() if len(own) == 1 else "") or "sharded"
+    first, *others = default_protocols(tasks, ["sharded"])
+    return "sharded" if others else first
 
 
 def _entrants(contexts: Sequence[str], model: NamedModel) -> list[str]:

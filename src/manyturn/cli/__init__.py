@@ -1,5 +1,6 @@
 """The command line. Commands import the library when they run, so that `--help` is quick."""
 
+import contextlib
 import errno
 import gc
 import logging
@@ -20,7 +21,7 @@ from manyturn.cli.guard import guard
 from manyturn.cli.importing import import_logs
 from manyturn.cli.judge import judge
 from manyturn.cli.listing import list_parts
-from manyturn.cli.output import Exit, NoticeHandler, notify
+from manyturn.cli.output import Exit, NoticeHandler, notify, stdout_reserved
 from manyturn.cli.report import report
 from manyturn.cli.serve import serve
 from manyturn.cli.train import train
@@ -115,6 +116,7 @@ def main() -> None:
     gc.set_threshold(50_000)
     # numpy's threads would spin for a third of a second after it loads, with nothing to do.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
-    status = run(sys.argv[1:])
+    with stdout_reserved() if "--json" in sys.argv else contextlib.nullcontext():
+        status = run(sys.argv[1:])
     gc.freeze()  # Or the interpreter searches all that was imported once more as it exits.
     sys.exit(status)

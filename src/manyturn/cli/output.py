@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -39,6 +39,14 @@ class NoticeHandler(logging.Handler):
 
 def notify(text: str) -> None:
     print(printable(text), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def stdout_reserved() -> Iterator[None]:
+    """For good, send to standard error what C code, child processes and exit handlers print."""
+    with open(os.dup(1), "w", encoding="utf-8") as results, contextlib.redirect_stdout(results):
+        os.dup2(2, 1)
+        yield
 
 
 def until_stopped(work: Callable[[], T]) -> tuple[T | None, str]:

@@ -33,15 +33,12 @@ def report(
         write_file(csv, [render.to_csv(analysis.to_dict()["arms"])], source=run)
     else:
         print_analysis(analysis, as_json=json)
-    return Exit.DONE if _has_scores(analysis) else Exit.INCOMPLETE
+    return Exit.DONE if _has_results(analysis) else Exit.INCOMPLETE
 
 
-def _has_scores(analysis: "Analysis") -> bool:
-    """A recorded call has no score, but its turn-taking figures are a result."""
-    from manyturn.runs.listening import OVERLAP_RATE
-
-    timed = (OVERLAP_RATE in each.metrics for arm in analysis.arms for each in arm.unscored)
-    return bool(analysis.pairs) or any(arm.scored for arm in analysis.arms) or any(timed)
+def _has_results(analysis: "Analysis") -> bool:
+    """A log that nothing has graded is no failure, so it counts."""
+    return bool(analysis.pairs) or any(arm.finished for arm in analysis.arms)
 
 
 def _save_page(run: Path, html: Path) -> Exit:
@@ -54,5 +51,5 @@ def _save_page(run: Path, html: Path) -> Exit:
     write_file(html, [page.html()], source=next(own, run))
     if page.left_out:
         notify(f"Note: {page.left_out}")
-    scored = any(map(_has_scores, page.analyses.values()))
-    return Exit.DONE if scored or source.is_training else Exit.INCOMPLETE
+    found = any(map(_has_results, page.analyses.values()))
+    return Exit.DONE if found or source.is_training else Exit.INCOMPLETE

@@ -11,7 +11,7 @@ from manyturn.context.images import reattach, recent_images
 from manyturn.context.instructions import pin, remind
 from manyturn.context.library import lessons
 from manyturn.context.notes import state, summary
-from manyturn.context.resources import Resources, version_of
+from manyturn.context.resources import Resources
 from manyturn.context.restating import merge, recap, user_only
 from manyturn.context.retrieval import retrieve
 from manyturn.context.routing import route
@@ -27,7 +27,7 @@ from manyturn.core.messages import Message
 from manyturn.core.registry import Registry
 from manyturn.core.specs import split_outside_brackets
 from manyturn.core.usercode import describe_user_error
-from manyturn.models import close_model
+from manyturn.models import close_model, version_of
 
 DEFAULT = "focus"
 

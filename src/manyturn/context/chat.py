@@ -7,13 +7,11 @@ from typing import TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from manyturn.core.messages import Message
+from manyturn.core.media import attached
+from manyturn.core.messages import RESULT_ROLES, SYSTEM_ROLES, Message
 from manyturn.models.http.wire import BLOCKS_FIELD, EMPTY_TEXT
 
 History: TypeAlias = tuple[Message, ...]
-
-_SYSTEM_ROLES = ("system", "developer")
-_RESULT_ROLES = ("tool", "function")
 
 
 class Exchange(Struct, frozen=True):
@@ -63,17 +61,17 @@ class Chat:
         end, previous = len(messages), ""
         for index, message in enumerate(messages):
             role = message.role
-            if role == "user" and previous not in _RESULT_ROLES:
+            if role == "user" and previous not in RESULT_ROLES:
                 if answered:
                     past.append(Exchange(tuple(asked), tuple(answered)))
                     asked, answered = [], []
                 asked.append(message)
                 end, previous = index + 1, role
-            elif role not in _SYSTEM_ROLES:
+            elif role not in SYSTEM_ROLES:
                 answered.append(message)
                 previous = previous if role == "user" else role
         self._messages = tuple(messages)
-        self.system = tuple([each for each in messages[:end] if each.role in _SYSTEM_ROLES])
+        self.system = tuple([each for each in messages[:end] if each.role in SYSTEM_ROLES])
         self.request = tuple(asked)
         self.past = (Exchange((), tuple(answered)),) if answered and not asked else tuple(past)
         self.loop = self._messages[end:]
@@ -119,7 +117,7 @@ def by_user(messages: Iterable[Message]) -> History:
 
 
 def is_result(message: Message) -> bool:
-    return message.role in _RESULT_ROLES
+    return message.role in RESULT_ROLES
 
 
 def note(text: str) -> Message:
@@ -129,13 +127,7 @@ def note(text: str) -> Message:
 
 def attachments(messages: Iterable[Message]) -> History:
     """The user's images, audio and unknown parts, for when their words are replaced."""
-    parts = tuple(
-        part
-        for message in by_user(messages)
-        if isinstance(message.content, tuple)
-        for part in message.content
-        if part["type"] != "text"
-    )
+    parts = tuple(part for message in by_user(messages) for part in attached(message))
     return (Message("user", parts),) if parts else ()
 
 

@@ -10,6 +10,7 @@ from manyturn.context.resources import Resources
 from manyturn.context.strategy import Job, Positive, Strategy
 from manyturn.core.calls import Reply
 from manyturn.core.interfaces import Model
+from manyturn.core.messages import SYSTEM_ROLES
 
 _FULL_SHARE = 0.8
 _READ_TOKENS = 4000
@@ -98,6 +99,6 @@ def _with_notes(chat: Chat, count: int, text: str) -> History:
         return chat.rebuilt([*first, *attachments(replaced[1:]), notes, *kept])
     cut = count - len(before)
     said = [message for message in chain(*now[:cut]) if message.role == "user"]
-    orders = [message for message in chain(*now[:cut]) if message.role in ("system", "developer")]
+    orders = [message for message in chain(*now[:cut]) if message.role in SYSTEM_ROLES]
     before_loop = [*orders, *first, *attachments(replaced[1:]), notes, *said]
     return chat.rebuilt(before_loop, tuple(chain(*now[cut:])))

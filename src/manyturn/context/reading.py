@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from manyturn.context.chat import is_result
+from manyturn.core.media import attached
 from manyturn.core.messages import Message
 
 BYTES_PER_TOKEN = 4
@@ -20,7 +21,7 @@ def transcript(messages: Iterable[Message]) -> str:
     lines = []
     for message in messages:
         speaker = "Tool result" if is_result(message) else message.role.capitalize()
-        kinds = [f"[{kind}]" for kind in _attached(message)]
+        kinds = [f"[{part['type']}]" for part in attached(message)]
         calls = [f"[calls {call.name}({call.arguments})]" for call in message.tool_calls]
         lines.append(f"{speaker}: {' '.join(filter(None, [message.text, *kinds, *calls]))}")
     return "\n".join(lines)
@@ -38,10 +39,5 @@ def size(messages: Iterable[Message]) -> int:
     for message in messages:
         text = message.text + "".join(call.name + call.arguments for call in message.tool_calls)
         total += len(text.encode(errors="replace")) // BYTES_PER_TOKEN + _TOKENS_PER_MESSAGE
-        total += _TOKENS_PER_ATTACHMENT * len(_attached(message))
+        total += _TOKENS_PER_ATTACHMENT * len(attached(message))
     return total
-
-
-def _attached(message: Message) -> list[str]:
-    parts = message.content if isinstance(message.content, tuple) else ()
-    return [part["type"] for part in parts if part["type"] != "text"]

@@ -1,14 +1,12 @@
 """The further models and files that a strategy's spec names."""
 
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from manyturn.context.guarding.classifiers import load_classifier
 from manyturn.context.guarding.verdicts import Verdict
-from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
-from manyturn.models import close_model, load_model
+from manyturn.models import close_model, load_model, version_of
 from manyturn.models.embeddings import load_embedder
 from manyturn.models.recognisers import load_recogniser
 from manyturn.scorers.judging import load_judge
@@ -67,8 +65,3 @@ class Resources:
         model, version = self.loaded[key]
         self.versions.append(version)
         return self.wrap(model, version)
-
-
-def version_of(model: object) -> str:
-    """A hash of all that decides a model's replies. With no `identity` it is new each time."""
-    return digest(getattr(model, "identity", None) or uuid.uuid4().hex)

@@ -47,6 +47,13 @@ def media_of(message: Message, kind: Kind | None = None) -> tuple[Part, ...]:
     return tuple(part for part in message.content if kind_of(part) in wanted)
 
 
+def attached(message: Message) -> tuple[Part, ...]:
+    """The parts that are not text: images, recordings, and kinds that we do not know."""
+    if not isinstance(message.content, tuple):
+        return ()
+    return tuple([part for part in message.content if part["type"] != "text"])
+
+
 def parts_of(message: Message) -> tuple[Part, ...]:
     """A message's content as parts, even if it is plain text."""
     if isinstance(message.content, tuple):

@@ -12,6 +12,11 @@ from manyturn.core.hashing import digest
 
 Json: TypeAlias = Any
 
+SYSTEM_ROLES = ("system", "developer")
+ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool")
+RESULT_ROLES = ("tool", "function")
+"""Of a tool's result. `function` is the older name, which logs and clients still use."""
+
 WRITTEN_FIELD = "manyturn_written"
 """In `extra`: calls as a local model wrote them, so the next prompt extends what it sampled."""
 TRANSCRIPT = "transcript"

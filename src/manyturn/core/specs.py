@@ -10,7 +10,9 @@ MAX_SPEC_CHARS = 10_000
 _OPTION = re.compile(r"\s*([A-Za-z_][\w-]*)\s*=(.*)", re.DOTALL)
 _BARE_PYTHON = re.compile(r"([A-Za-z]:)?[^:]+\.py(:[\w.]+)?(,.*)?", re.DOTALL)
 _NOT_TEXT = re.compile("[\ud800-\udfff]")  # As Python reads such bytes of a command line.
-_REACHES_OUT = re.compile(r"(^|[=\[+])\s*(py|mcp)\s*:|\.py\b|@https?://", re.IGNORECASE)
+_REACHES_OUT = re.compile(
+    r"(^|[=\[+])\s*(py|mcp)\s*:|\.py\b|@https?://|\bkey[_-]env\s*=", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +59,7 @@ def spec_name(text: str) -> str:
 
 
 def needs_trust(text: str) -> bool:
-    """Whether the spec, or one inside it, would run code or contact an address of its choosing."""
+    """Whether the spec, or one inside it, would run code, or choose an address or a key."""
     return _REACHES_OUT.search(text) is not None
 
 

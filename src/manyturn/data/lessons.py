@@ -21,6 +21,7 @@ from manyturn.data.curation import Change, Rejection, applied, edits_in, prompt_
 from manyturn.runs.budget import Budget
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import read_episodes
+from manyturn.runs.recording import reply_with_calls
 
 log = logging.getLogger("manyturn")
 
@@ -93,12 +94,12 @@ class Learning:
             temperature=0.0, max_tokens=max_tokens, seed=seed, purpose="helper", session={}
         )
         try:
-            reply = await curator.reply(messages, options)
+            reply = await reply_with_calls(curator, messages, options)
         except ContextOverflowError:
             if read <= _FEWEST_READ_TOKENS:
                 raise
             return await self._ask(curator, episode, seed, max_tokens, read // 2)
-        self.budget.charge(reply.calls or Reply.of_call(messages, options, reply.message).calls)
+        self.budget.charge(reply.calls)
         if reply.truncated and not reply.message.text.strip():
             raise ModelError(f"It said nothing within {max_tokens} tokens. Raise --max-tokens.")
         return reply

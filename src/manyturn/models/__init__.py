@@ -1,6 +1,9 @@
 """Back ends: servers, local weights and the user's own app, each as a `Model`."""
 
+from uuid import uuid4
+
 from manyturn.core.errors import InputError
+from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
 from manyturn.core.registry import Registry
 from manyturn.core.specs import spec_name
@@ -37,3 +40,8 @@ async def close_model(model: Model) -> None:
     """Free a model's connections or weights, if it holds any."""
     if close := getattr(model, "close", None):
         await close()
+
+
+def version_of(model: object) -> str:
+    """A hash of all that decides a model's replies. With no `identity` it is new each time."""
+    return digest(getattr(model, "identity", None) or uuid4().hex)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
-from manyturn.context.resources import version_of
 from manyturn.core.interfaces import Model
-from manyturn.models import close_model, load_model
+from manyturn.models import close_model, load_model, version_of
 from manyturn.models.app import App
 
 ModelSource: TypeAlias = str | Model | Callable[..., Any]

@@ -12,7 +12,7 @@ from manyturn.core.calls import Call
 from manyturn.core.episodes import Arm, Ending, Episode, Score, Turn
 from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
-from manyturn.core.messages import Json, Message, split_reasoning
+from manyturn.core.messages import ROLES, Json, Message, split_reasoning
 from manyturn.core.tasks import Task
 from manyturn.runs.logs.fields import refuse_named_media
 from manyturn.tasks.fields import as_list
@@ -28,7 +28,6 @@ _FIELDS = {
     "preferred_output": "chosen",
     "non_preferred_output": "rejected",
 }
-_ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
 def read_preference_file(path: Path) -> Iterator[tuple[Episode, Episode, int]]:
@@ -135,10 +134,10 @@ def _messages(value: Json, name: str, role: str) -> list[Message]:
             raise InputError(f"{name} lists {excerpt(item)}. Give each message a role and content.")
         # A table of messages fills the fields that one of them lacks with null.
         fields = {_plain(key): each for key, each in item.items() if each is not None}
-        if (speaker := _plain(fields.get("role", ""))) not in _ROLES:
+        if (speaker := _plain(fields.get("role", ""))) not in ROLES:
             raise InputError(
                 f"A message of {name} has the role {excerpt(speaker)}. "
-                f"Give it one of: {', '.join(_ROLES)}."
+                f"Give it one of: {', '.join(ROLES)}."
             )
         message = Message.from_dict(fields | {"role": speaker})
         messages.append(split_reasoning(message) if speaker == "assistant" else message)

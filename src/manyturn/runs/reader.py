@@ -30,6 +30,7 @@ _EPISODES = f"""
 SELECT task, arm, repeat, branch, episodes.body, tasks.body, arms.body {_CURRENT}
 AND status != 'pending'
 """
+_IN_SLOT = f"{_EPISODES} AND (task, arm, repeat, branch) = (?, ?, ?, ?)"
 
 
 class TaskRef(NamedTuple):
@@ -100,21 +101,19 @@ def read_slots(path: Path) -> dict[Slot, Place]:
 @contextlib.contextmanager
 def episode_reader(path: Path) -> Iterator[Callable[[Slot], Episode]]:
     """A function that gives the episode in a slot that `read_slots` listed."""
-    query = f"{_EPISODES} AND (task, arm, repeat, branch) = (?, ?, ?, ?)"
     with database.reading(path) as sql:
         judged = Judged(sql)
 
         def read(slot: Slot) -> Episode:
             with database.explained(path):  # Or a run that the caller writes would get the blame.
-                return _episode(sql, judged, sql.execute(query, slot).fetchall()[0])
+                return _episode(sql, judged, sql.execute(_IN_SLOT, slot).fetchall()[0])
 
         yield read
 
 
 def episode_at(sql: sqlite3.Connection, judged: Judged, slot: Slot) -> Episode | None:
     """For a reader with queries of its own. `None` if the slot is empty or superseded."""
-    query = f"{_EPISODES} AND (task, arm, repeat, branch) = (?, ?, ?, ?)"
-    rows = sql.execute(query, slot).fetchall()
+    rows = sql.execute(_IN_SLOT, slot).fetchall()
     return _episode(sql, judged, rows[0]) if rows else None
 
 

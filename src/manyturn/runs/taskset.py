@@ -131,6 +131,6 @@ def _refuse_code(task: Task) -> None:
     for spec in (task.scorer, *(turn.scorer for turn in task.turns)):
         if spec is not None and needs_trust(spec):
             raise InputError(
-                f"The scorer {spec!r} would run code that this file names. "
-                "If you trust the file, pass --trust (in Python, trust=True)."
+                f"The scorer {spec!r} would run code, or use an address or a key, that this file "
+                "names. If you trust the file, pass --trust (in Python, trust=True)."
             )

@@ -6,7 +6,7 @@ from itertools import count, takewhile
 from msgspec.structs import replace
 
 from manyturn.core.episodes import Episode
-from manyturn.core.messages import TRANSCRIPT, Json, Message, ToolCall
+from manyturn.core.messages import SYSTEM_ROLES, TRANSCRIPT, Json, Message, ToolCall
 from manyturn.envs.protocols.logged import NOT_LOGGED, Log
 from manyturn.envs.tools.toolbox import wire_name
 from manyturn.models.http.wire import arguments_object
@@ -63,7 +63,7 @@ def as_log(episode: Episode) -> Log:
         message = bare(original, keep=TRANSCRIPT)
         if message.role == "tool":
             message = Message("user", f"Result of a tool: {message.text}")
-        if message.role in ("system", "developer") and not message.content:
+        if message.role in SYSTEM_ROLES and not message.content:
             continue
         has_user |= message.role == "user"
         if message.role == "assistant":

@@ -14,7 +14,6 @@ from manyturn.scorers import (
     actions,
     choice,
     custom,
-    execution,
     instructions,
     judging,
     matching,
@@ -23,9 +22,11 @@ from manyturn.scorers import (
     patterns,
     refers,
     structured,
+    written_calls,
 )
 from manyturn.scorers.judging.scorer import JudgeModel
 from manyturn.scorers.numbers import parse_number
+from manyturn.scorers.running import code, sql
 
 __all__ = ["SCORERS", "TaskScorer", "scorer_name", "scorer_spec"]
 
@@ -41,7 +42,9 @@ SCORERS: Registry[Scorer] = Registry(
         "json": structured.json_value,
         "f1": matching.f1,
         "refers": refers.refers,
-        **execution.SCORERS,
+        "code": code.code,
+        "sql": sql.sql,
+        "written-calls": written_calls.written_calls,
         **actions.SCORERS,
         **instructions.SCORERS,
         "judge": judging.judge,

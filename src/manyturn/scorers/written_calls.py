@@ -11,6 +11,7 @@ from manyturn.core.errors import InputError
 from manyturn.core.messages import Json
 from manyturn.core.tasks import Task
 from manyturn.scorers.adapter import TextScorer, required_answer
+from manyturn.scorers.pairing import pairing
 from manyturn.scorers.running.programs import parse
 
 MAX_REPLY_CHARS = 20_000
@@ -74,19 +75,12 @@ def _call(node: ast.expr) -> _Call:
 
 
 def _pair_up(calls: list[_Call], wanted: list[_Wanted]) -> bool:
-    """Whether each call has an expected one of its own, by augmenting paths."""
-    holder: dict[int, _Call] = {}
-
-    def place(call: _Call, tried: set[int]) -> bool:
-        for at, each in enumerate(wanted):
-            if at not in tried and call[0] in each and _fits(call[1], each[call[0]]):
-                tried.add(at)
-                if at not in holder or place(holder[at], tried):
-                    holder[at] = call
-                    return True
-        return False
-
-    return all(place(call, set()) for call in calls)
+    """Whether each expected call has a written one of its own."""
+    fits = [
+        [at for at, (name, given) in enumerate(calls) if name in each and _fits(given, each[name])]
+        for each in wanted
+    ]
+    return len(pairing(fits)) == len(wanted)
 
 
 def _fits(given: dict[str, Json], accepted: dict[str, Json]) -> bool:

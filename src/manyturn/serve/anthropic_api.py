@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from manyturn.core.calls import Call, Options, Usage
-from manyturn.core.messages import Json, Message
+from manyturn.core.messages import SYSTEM_ROLES, Json, Message
 from manyturn.models.http.anthropic_requests import read_tool, read_turn
 from manyturn.models.http.anthropic_wire import write_blocks
 from manyturn.models.http.wire import BLOCKS_FIELD, EMPTY_TEXT
@@ -65,7 +65,7 @@ class AnthropicDialect:
         return Chat(fields, tuple(message for message, _ in pairs), originals, options)
 
     def rewrite(self, chat: Chat, messages: Sequence[Message]) -> dict[str, Json]:
-        leading = len(list(takewhile(lambda each: each.role in ("system", "developer"), messages)))
+        leading = len(list(takewhile(lambda each: each.role in SYSTEM_ROLES, messages)))
         turns: list[dict[str, Json]] = []
         for index, message in enumerate(messages):
             turn = chat.originals.get(id(message)) or _write_turn(message)

@@ -14,11 +14,12 @@ from manyturn.stats.intervals import (
     tasks_needed,
 )
 from manyturn.stats.reliability import aptitude, noise_floor, pass_at_k, pass_hat_k, unreliability
-from manyturn.stats.turns import effective_sample_size, survival
+from manyturn.stats.turns import Survival, effective_sample_size, survival
 
 __all__ = [
     "Difference",
     "Estimate",
+    "Survival",
     "aptitude",
     "clustered_t",
     "effective_sample_size",

@@ -81,7 +81,7 @@ def t_estimate(sample: Sample) -> Difference:
 
 
 def tasks_needed(
-    a: Scores, b: Scores, clusters: Clusters = None, power: float = 0.8, alpha: float = ALPHA
+    a: Scores, b: Scores, clusters: Clusters = None, *, power: float = 0.8, alpha: float = ALPHA
 ) -> int | None:
     """How many tasks in all give `paired_difference` this `power`, if the difference seen is real.
 

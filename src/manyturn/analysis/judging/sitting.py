@@ -12,6 +12,7 @@ from manyturn.analysis.judging.parts import Part, matched, parts_of
 from manyturn.core.calls import Call, Options, Reply, Usage
 from manyturn.core.episodes import Episode
 from manyturn.core.errors import FatalError, describe
+from manyturn.core.gathering import all_of
 from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message
@@ -27,7 +28,6 @@ from manyturn.runs.runner import Outcome, Runner
 from manyturn.runs.store import Slot, Store, open_store
 from manyturn.runs.verdicts import Mark, Verdict, verdict_kind
 from manyturn.scorers.judging import compare, grade
-from manyturn.scorers.judging.grading import together
 from manyturn.scorers.judging.scorer import PROMPTS_VERSION, JudgeModel
 
 
@@ -77,7 +77,7 @@ class Sitting:
         rival = parts_of(read(case.rival), rubric) if case.rival else None
         try:
             work = map(mark, own) if rival is None else (mark(*two) for two in matched(own, rival))
-            marked = await together(work)
+            marked = await all_of(work)
             problems = [problem for _, problem in marked if problem] if marked else ["no reply"]
         except FatalError:
             raise

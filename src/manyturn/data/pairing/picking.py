@@ -7,12 +7,11 @@ from manyturn.core.episodes import Episode
 from manyturn.core.errors import ContextOverflowError
 from manyturn.core.messages import Message
 from manyturn.data.sifting import RejectedError
-from manyturn.envs.users.asking import Asker
+from manyturn.envs.users.asking import NUDGES, Asker
 from manyturn.envs.users.cues import spoken
 
 MESSAGE_TOKENS = 400
 
-_NUDGES = ("", "\nWrite nothing else.", "\nBe as brief as you can.")
 _NUMBER = re.compile(r"(?<![\w.-])\d{1,6}(?!\w|\.\d)")
 _BEFORE_REASONS = re.compile(
     r"\W*(?:(?:reply|turn)\W+)?(\d{1,6})\**(?:[:\n]|\.\s|,? because)", re.I
@@ -22,7 +21,7 @@ _BEFORE_REASONS = re.compile(
 async def pick(judge: Asker, question: str, allowed: range) -> int:
     """A verdict that cannot be read is rejected with its text, and never taken for a number."""
     prompt, said = f"{question} Answer with one number from {allowed[0]} to {allowed[-1]}.", ""
-    for nudge in _NUDGES:
+    for nudge in NUDGES:
         try:
             said = await judge.as_judge(prompt + nudge)
         except ContextOverflowError as error:

@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from manyturn.context.reading import size
 from manyturn.core.episodes import Episode
 from manyturn.core.hashing import derive_seed
-from manyturn.core.messages import Json, Message
+from manyturn.core.media import attached
+from manyturn.core.messages import SYSTEM_ROLES, Json, Message
 from manyturn.core.tasks import Task
 from manyturn.data.selecting.words import Hashes, capitalised_in, hashed, numbers_in, words_in
-
-SYSTEM_ROLES = ("system", "developer")
 
 
 class Item(Struct, frozen=True, array_like=True, gc=False):
@@ -56,7 +55,7 @@ def request_of(task: Task) -> str:
 
 def exact_key(messages: Sequence[Message]) -> int:
     """The ids of tool calls are left out, as they differ in each copy."""
-    return derive_seed([(each.role, said_in(each), _attached(each)) for each in messages])
+    return derive_seed([(each.role, said_in(each), attached(each)) for each in messages])
 
 
 def conversation_item(name: str, episode: Episode, words: Sequence[list[bytes]]) -> Item:
@@ -72,7 +71,7 @@ def conversation_item(name: str, episode: Episode, words: Sequence[list[bytes]])
     facts = (
         numbers_in(request, with_signs=True),
         numbers_in("\n".join(replies)),
-        [parts for message in episode.messages if (parts := _attached(message))],
+        [parts for message in episode.messages if (parts := attached(message))],
         episode.task and episode.task.answer,
     )
     return Item(
@@ -107,14 +106,9 @@ def task_item(name: str, task: Task) -> Item:
 def attached_to(source: Task | Episode) -> list[dict[str, Json]]:
     """The images and recordings that the user sends."""
     if isinstance(source, Episode):
-        return [part for each in source.messages if each.role == "user" for part in _attached(each)]
+        return [part for each in source.messages if each.role == "user" for part in attached(each)]
     groups = *source.attachments, *(turn.attachments for turn in source.turns)
     return [part for group in groups for part in group]
-
-
-def _attached(message: Message) -> list[dict[str, Json]]:
-    parts = message.content if isinstance(message.content, tuple) else ()
-    return [part for part in parts if part["type"] != "text"]
 
 
 class Shelf:

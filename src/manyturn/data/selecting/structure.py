@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import msgspec
 
 from manyturn.core.episodes import Episode
-from manyturn.core.messages import Message
+from manyturn.core.media import attached
+from manyturn.core.messages import RESULT_ROLES, SYSTEM_ROLES, Message
 from manyturn.data.rejections import Fault
-from manyturn.data.selecting.items import SYSTEM_ROLES, said_in
+from manyturn.data.selecting.items import said_in
 
 CHECKS = {
     "error": "ending in an error",
@@ -19,7 +20,6 @@ CHECKS = {
     "loop": "a loop",
 }
 MAX_SAME_REPLIES = 2
-_RESULT_ROLES = ("tool", "function")
 _MIN_REPEATED_WORDS = 6
 _MIN_LOOP_WORDS, _MIN_FRESH_SHARE = 40, 0.3
 _MIN_PROSE_CHARS = 200
@@ -41,10 +41,10 @@ def _role_fault(messages: Sequence[Message]) -> Fault | None:
         role = message.role
         if role in SYSTEM_ROLES:
             continue
-        if role not in ("user", "assistant", *_RESULT_ROLES):
+        if role not in ("user", "assistant", *RESULT_ROLES):
             return Fault("roles", f"message {number} has the role {role!r}")
         # Some clients log a reply's text and its calls as two messages.
-        if role == last and role not in _RESULT_ROLES and not message.tool_calls:
+        if role == last and role not in RESULT_ROLES and not message.tool_calls:
             return Fault("roles", f"message {number} is the {role}'s second in a row")
         if role == "user" and _is_empty(message):
             return Fault("empty", f"message {number} says nothing")
@@ -57,7 +57,7 @@ def _call_fault(messages: Sequence[Message]) -> Fault | None:
     """Ids may repeat or be missing, so a result belongs to the calls just before it."""
     due: list[str] = []
     for number, message in enumerate(messages, 1):
-        if message.role in _RESULT_ROLES:
+        if message.role in RESULT_ROLES:
             own = message.tool_call_id
             match = next((each for each in due if each == own or not (each and own)), None)
             if match is None:
@@ -103,10 +103,7 @@ def _is_learned(message: Message) -> bool:
 
 
 def _is_empty(message: Message) -> bool:
-    attached = isinstance(message.content, tuple) and any(
-        part["type"] != "text" for part in message.content
-    )
-    return not (message.tool_calls or attached or message.text.strip())
+    return not (message.tool_calls or attached(message) or message.text.strip())
 
 
 def _is_object(arguments: str) -> bool:

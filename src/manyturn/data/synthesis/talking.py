@@ -74,9 +74,8 @@ class Talk:
                     *earlier, reply = said(chat.messages)
                     _refuse_repeated_reply(earlier, reply.text)
                     self.test_reply(task, earlier, reply.text)
-            except (
-                RejectedError
-            ) as rejection:  # The turns after a bad one are not worth paying for.
+            except RejectedError as rejection:
+                # The turns after a bad one are not worth paying for.
                 yield Step(score=Score(0.0, list(rejection.fault)), ending=Ending())
             yield finish(Score(1.0))
 

@@ -19,15 +19,15 @@ __all__ = ["CHECKS", "Failure", "check_env", "find_failures"]
 
 def check_env(
     make_env: Callable[..., Env],
-    policy: Model | Callable[..., Any] | str | None = None,
     *,
+    model: Model | Callable[..., Any] | str | None = None,
     seeds: int = 3,
     timeout_s: float = TIMEOUT_S,
     side_effects: bool = False,
 ) -> None:
     """Raise `AssertionError`, with each cause and its remedy, unless the `Env` conforms.
 
-    `make_env` is an `Env` class, or a function from a seed to an `Env`. `policy` is a model, its
+    `make_env` is an `Env` class, or a function from a seed to an `Env`. `model` is a `Model`, its
     spec, or a function from OpenAI-style messages to a reply; without one the replies are
     arbitrary. `timeout_s` limits each call of the `Env`. Episodes are played many times over,
     which tools that are not replayable allow only with `side_effects`.
@@ -41,18 +41,18 @@ def check_env(
         raise InputError(f"seeds cannot be {seeds}. Give 1 or more.")
 
     async def work() -> list[Failure]:
-        model = _as_model(policy)
+        player = _as_model(model)
         try:
             return await find_failures(
                 _from_seed(make_env),
-                model,
+                player,
                 seeds=range(seeds),
                 timeout_s=timeout_s,
                 side_effects=side_effects,
             )
         finally:
-            if model and isinstance(policy, str):
-                await close_model(model)
+            if player and isinstance(model, str):
+                await close_model(player)
 
     try:
         asyncio.get_running_loop()

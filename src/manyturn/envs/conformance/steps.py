@@ -6,9 +6,8 @@ from collections.abc import Set
 import msgspec
 
 from manyturn.core.episodes import Ending, Score, Step
-from manyturn.core.messages import Json, Message
+from manyturn.core.messages import ROLES, Json, Message
 
-_ROLES = ("system", "developer", "user", "assistant", "tool")
 _EXCERPT_CHARS = 40
 
 
@@ -41,8 +40,8 @@ def _survives_storage(value: Json) -> bool:
 
 def _flaw_in_conversation(step: Step, reply: Message | None) -> str | None:
     for message in step.messages:
-        if message.role not in _ROLES:
-            return f"a message has the role {message.role!r}. Use one of {', '.join(_ROLES)}."
+        if message.role not in ROLES:
+            return f"a message has the role {message.role!r}. Use one of {', '.join(ROLES)}."
     if step.ending is not None:
         return None
     if not step.messages and (reply is None or step.prefill is None):

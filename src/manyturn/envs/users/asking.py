@@ -10,10 +10,12 @@ from manyturn.core.hashing import derive_seed
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Json, Message
 from manyturn.envs.users.cues import spoken
+from manyturn.scorers.judging.grading import THINKING_TOKENS
 
 MESSAGE_TOKENS = 200
 VERDICT_TOKENS = 32
-THINKING_TOKENS = 10_000
+NUDGES = ("", "\nWrite nothing else.", "\nBe as brief as you can.")
+"""Added in turn to a question for `as_judge`, until its verdict can be read."""
 
 
 class Asker:

@@ -8,7 +8,7 @@ from manyturn.core.messages import Message
 from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue
 from manyturn.envs.users import cues
-from manyturn.envs.users.asking import Asker
+from manyturn.envs.users.asking import NUDGES, Asker
 from manyturn.envs.users.audit import Audit, SimulatorError
 from manyturn.scorers import scorer_name
 
@@ -22,7 +22,6 @@ LABELS = {
     "missing": "it is empty",
 }
 _SHORT_ANSWERS = ("number", "exact", "contains", "choice")
-_NUDGES = ("", "\nWrite nothing else.", "\nBe as brief as you can.")
 _VERDICT_WORDS = 12
 _REASONS = re.compile(r"[.*]\s+(?=the|it|this)|, not\b|\s[-–—(]|\bbecause\b")
 _LEAD_IN = re.compile(r"\A\W*(?:the )?(?:final )?answer\W*?(?:is\b:?|:)", re.IGNORECASE)
@@ -68,7 +67,7 @@ class Judge:
             f"A conversation:\n{conversation}\n\nAn item on a checklist: {item}\n\n"
             "Has the conversation established this item? Answer yes or no."
         )
-        for nudge in _NUDGES:
+        for nudge in NUDGES:
             if found := re.match(
                 r"\W*(yes|no)\b", await self._asker.as_judge(prompt + nudge), re.IGNORECASE
             ):
@@ -84,7 +83,7 @@ class Judge:
         )
         questions = cues.requests(reply)
         plainly_right = whole.passed and not questions
-        for nudge in _NUDGES:
+        for nudge in NUDGES:
             verdict = _REASONS.split((await self._asker.as_judge(prompt + nudge)).lower())[0]
             brief = len(verdict.split()) <= _VERDICT_WORDS  # A weak model repeats the list.
             named = [label for label in LABELS if brief and label[:5] in verdict]
@@ -98,7 +97,7 @@ class Judge:
 
     async def _extracted(self, chat: Dialogue, reply: str, whole: Score) -> Score:
         prompt = f"A reply:\n{reply}\n\nCopy its final answer, exactly as it is written there."
-        for nudge in _NUDGES:
+        for nudge in NUDGES:
             extract = _LEAD_IN.sub("", await self._asker.as_judge(prompt + nudge)).strip("\"'`* ")
             extract = extract.rstrip("*.")
             if _quotes(extract, reply):

@@ -6,7 +6,8 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from manyturn.core.messages import Json, Message
+from manyturn.core.media import attached
+from manyturn.core.messages import SYSTEM_ROLES, Json, Message
 from manyturn.models.calling.markup import Tools, functions, properties
 from manyturn.models.calling.replies import defused, spelled_out
 
@@ -49,7 +50,7 @@ def in_text_form(messages: Sequence[Message], tools: Tools) -> tuple[Message, ..
             after_result = is_result
     if not tools:
         return tuple(plain)
-    system = list(takewhile(lambda message: message.role in ("system", "developer"), plain))
+    system = list(takewhile(lambda message: message.role in SYSTEM_ROLES, plain))
     guide = Message("system", describe_tools(tools))
     last = joined(system[-1], guide) if system else guide
     return (*system[:-1], last, *_EXAMPLE, *plain[len(system) :])
@@ -73,7 +74,7 @@ def _parts(message: Message) -> tuple[dict[str, Json], ...]:
 
 
 def _result(message: Message, name: str) -> Message:
-    others = tuple(part for part in _parts(message) if part["type"] != "text")
+    others = attached(message)
     # Not between tags, which a small model would write in place of those of a call.
     result = Message("user", f"Result of {name}: {message.text}")
     return joined(result, Message("user", others)) if others else result

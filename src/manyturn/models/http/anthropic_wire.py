@@ -8,7 +8,7 @@ import msgspec
 
 from manyturn.core.calls import Options, Usage
 from manyturn.core.errors import ModelError
-from manyturn.core.messages import Json, Message, ToolCall
+from manyturn.core.messages import SYSTEM_ROLES, Json, Message, ToolCall
 from manyturn.models.http.wire import (
     BLOCKS_FIELD,
     EMPTY_TEXT,
@@ -50,7 +50,7 @@ class AnthropicWire:
     name = "anthropic"
 
     def request(self, messages: Sequence[Message], options: Options) -> dict[str, Json]:
-        system = list(takewhile(lambda each: each.role in ("system", "developer"), messages))
+        system = list(takewhile(lambda each: each.role in SYSTEM_ROLES, messages))
         turns = _turns(messages[len(system) :])
         if prefill := (options.prefill or "").rstrip():  # Trailing white space is refused.
             turns.append({"role": "assistant", "content": [_text(prefill)]})

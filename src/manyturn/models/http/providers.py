@@ -18,6 +18,7 @@ from manyturn.models.http.endpoint import Endpoint, parse_address
 from manyturn.models.http.openai_wire import OpenAIWire
 
 Price = Annotated[float, Meta(ge=0, le=1e6)]
+_LOWEST_PRICE = 0.001  # Below any price for a million tokens, and above any for one.
 
 _AT_URL = re.compile(r"@(?=https?:)", re.IGNORECASE)
 _AT_BARE_HOST = re.compile(r"://|@(localhost|[\w.-]+:\d+|\d+(\.\d+){3}|[\w.-]+/v1)(/|$)")
@@ -51,6 +52,11 @@ def _factory(provider: _Provider, summary: str) -> Callable[..., Model]:
 
         if (price_in is None) != (price_out is None):
             raise InputError("A cost needs both price_in and price_out. Give the other too.")
+        if any(price and price < _LOWEST_PRICE for price in (price_in, price_out)):
+            raise InputError(
+                "price_in and price_out are US dollars for a million tokens, and these look like "
+                "prices for one. Multiply them by 1,000,000."
+            )
         name, url = _split_target(provider, target)
         endpoint = _endpoint(provider, url, key_env)
         self_hosted = provider.name == "openai" and not _is_default(provider, endpoint.url)

@@ -10,6 +10,7 @@ from manyturn.core.errors import InputError, ManyturnError
 from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
 from manyturn.scorers.actions.trace import Made, calls_made, json_answer, same
+from manyturn.scorers.pairing import pairing
 
 MAX_EXPECTED = 200
 MAX_READINGS = 2000
@@ -48,7 +49,7 @@ class Calls:
             if self.errors or not call.failed or last_success.get(call.name, -1) < at
         ]
         fits = [[at for at, call in enumerate(made) if self._fits(each, call)] for each in expected]
-        paired = _pairing(fits)
+        paired = pairing(fits)
         right = len(paired)
         wrong = sum(
             at not in paired and call.name not in self.ignore for at, call in enumerate(made)
@@ -117,21 +118,3 @@ def _expected(task: Task) -> list[_Expected]:
 
 def _after(call: _Expected) -> tuple[str, ...]:
     return (call.after,) if isinstance(call.after, str) else call.after
-
-
-def _pairing(fits: Sequence[Sequence[int]]) -> dict[int, int]:
-    """A maximum matching of calls made to expected ones, of which `fits` lists the candidates."""
-    taken: dict[int, int] = {}
-
-    def place(index: int, tried: set[int]) -> bool:
-        for at in sorted(fits[index], key=taken.__contains__):
-            if at not in tried:
-                tried.add(at)
-                if at not in taken or place(taken[at], tried):
-                    taken[at] = index
-                    return True
-        return False
-
-    for index in range(len(fits)):
-        place(index, set())
-    return taken

@@ -1,15 +1,14 @@
 """Putting a rubric's questions to a model."""
 
-import asyncio
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 from manyturn.core.calls import Call, Options
-from manyturn.core.errors import FatalError, InputError
+from manyturn.core.errors import InputError
+from manyturn.core.gathering import all_of
 from manyturn.core.hashing import derive_seed, digest
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message
@@ -18,8 +17,6 @@ from manyturn.models.local import CHOICES_FIELD
 from manyturn.scorers.judging.prompts import Question, comparison, questions
 from manyturn.scorers.judging.reading import chances_at, read_verdict, without_thoughts, worth
 from manyturn.scorers.judging.rubrics import Rubric
-
-T = TypeVar("T")
 
 VERDICT_TOKENS = 500
 THINKING_TOKENS = 10_000
@@ -85,7 +82,7 @@ async def grade(
     """
     refuse_pairwise(rubric)
     asked = questions(rubric, messages, task)
-    answers = tuple(await together(_ask(model, each, seed, salt) for each in asked))
+    answers = tuple(await all_of(_ask(model, each, seed, salt) for each in asked))
     if any(answer.verdict is None for answer in answers):
         return Grade(None, None, answers)
     value = fmean(answer.expected for answer in answers)
@@ -105,7 +102,7 @@ async def compare(
 ) -> Grade:
     """Whether `messages` beat `other`, shown first and then second. A change of mind is a tie."""
     orders = comparison(rubric, messages, other, task), comparison(rubric, other, messages, task)
-    answers = tuple(await together(_ask(model, each, seed, salt) for each in orders if each))
+    answers = tuple(await all_of(_ask(model, each, seed, salt) for each in orders if each))
     if not answers:
         return Grade(0.5, 0.5, ())
     first, second = answers
@@ -126,14 +123,6 @@ def refuse_pairwise(rubric: Rubric) -> None:
             f"The rubric {rubric.name} compares two arms, so it cannot grade one conversation. "
             "Use it on a finished run, with: manyturn judge"
         )
-
-
-async def together(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Lets every call end before any failure is raised, as each is being paid for."""
-    results = await asyncio.gather(*work, return_exceptions=True)
-    if failures := [each for each in results if isinstance(each, BaseException)]:
-        raise min(failures, key=lambda error: not isinstance(error, FatalError))
-    return [each for each in results if not isinstance(each, BaseException)]
 
 
 async def _ask(model: Model, question: Question, seed: int, salt: str) -> Answer:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from manyturn.core.messages import Message, split_reasoning
+from manyturn.core.media import attached
+from manyturn.core.messages import RESULT_ROLES, Message, split_reasoning
 from manyturn.core.tasks import Task
 from manyturn.scorers.judging.rubrics import Rubric
 
@@ -91,8 +92,7 @@ def _material(rubric: Rubric, task: Task | None, parts: dict[str, list[str]]) ->
 
 
 def _line(message: Message) -> str:
-    speaker = "Tool result" if message.role in ("tool", "function") else message.role.capitalize()
-    parts = message.content if isinstance(message.content, tuple) else ()
-    attached = [f"[{part['type']}]" for part in parts if part["type"] != "text"]
+    speaker = "Tool result" if message.role in RESULT_ROLES else message.role.capitalize()
+    kinds = [f"[{part['type']}]" for part in attached(message)]
     calls = [f"[calls {call.name}({call.arguments})]" for call in message.tool_calls]
-    return f"{speaker}: {' '.join(filter(None, [spoken(message), *attached, *calls]))}"
+    return f"{speaker}: {' '.join(filter(None, [spoken(message), *kinds, *calls]))}"

@@ -1,7 +1,6 @@
 """The scorer `judge`."""
 
 import contextlib
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
-from manyturn.models import load_model
+from manyturn.models import load_model, version_of
 from manyturn.scorers.judging.grading import grade, refuse_pairwise
 from manyturn.scorers.judging.rubric_files import load_rubric
 
@@ -36,7 +35,7 @@ class JudgeModel(NamedTuple):
     @classmethod
     def load(cls, spec: str) -> "JudgeModel":
         model = load_judge(spec)
-        return cls(spec, model, digest(getattr(model, "identity", None) or uuid.uuid4().hex))
+        return cls(spec, model, version_of(model))
 
 
 class Session(NamedTuple):

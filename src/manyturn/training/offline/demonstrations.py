@@ -7,6 +7,7 @@ from pathlib import Path
 
 from manyturn.core.episodes import Episode
 from manyturn.core.errors import FatalError
+from manyturn.core.gathering import all_or_cancel
 from manyturn.models import MODELS, close_model
 from manyturn.runs.budget import Budget, tokens_of
 from manyturn.runs.named_models import NamedModel, model_loader
@@ -18,7 +19,6 @@ from manyturn.runs.store import Origin, Store, open_store
 from manyturn.runs.training_folder import DEMONSTRATIONS
 from manyturn.training.model.folder import Folder
 from manyturn.training.playing.cast import Cast
-from manyturn.training.playing.group import together
 from manyturn.training.playing.keyless import is_keyless, unscored_if_keyless
 from manyturn.training.playing.sides import KeptSteps
 from manyturn.training.recipe import Recipe
@@ -104,7 +104,7 @@ class Demonstrator:
             if task.id in arm.turns
         ]
         with progress.showing(len(jobs), 0, sum(job.arm.turns[job.task.id] for _, job in jobs)):
-            return await together(one(*each) for each in jobs)
+            return await all_or_cancel(one(*each) for each in jobs)
 
     def _sharing(self, job: Job) -> Job:
         """A greedy reply needs no seed of its own, so tasks that open alike can share theirs."""

@@ -19,11 +19,8 @@ class Packer:
     def __init__(
         self, model: Any, *, tokens_per_pass: int, checkpoint_activations: bool = False
     ) -> None:
-        self._model, self._budget, self._checkpoints = (
-            model,
-            tokens_per_pass,
-            checkpoint_activations,
-        )
+        self._model, self._budget = model, tokens_per_pass
+        self._checkpoints = checkpoint_activations
         self.tokens_computed = 0
         self._last: LastLayer | None = None
         try:

@@ -1,13 +1,14 @@
 """Playing the episodes of one group, as a sampler asks for them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from random import Random
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias
 
 from manyturn.core.errors import InputError, ManyturnError
+from manyturn.core.gathering import all_or_cancel
 from manyturn.core.hashing import derive_seed
 from manyturn.core.registry import Part
 from manyturn.core.tasks import Task
@@ -19,7 +20,6 @@ from manyturn.training.playing.sampling import Point
 from manyturn.training.playing.sides import KeptSteps
 from manyturn.training.samples import Sample
 
-T = TypeVar("T")
 Rewarded: TypeAlias = Callable[[Sample], Awaitable[Sample]]
 
 
@@ -60,14 +60,14 @@ class Group:
         return samples
 
     async def _play(self, size: int) -> list[Sample]:
-        return await together(self._sample(self._root(next(self._trees))) for _ in range(size))
+        return await all_or_cancel(self._sample(self._root(next(self._trees))) for _ in range(size))
 
     async def _fork(self, points: Sequence[Point]) -> list[Sample]:
         jobs = [
             self._root(sample.tree).fork(sample.episode, turn, next(self._forks))
             for sample, turn in points
         ]
-        return await together(map(self._sample, jobs))
+        return await all_or_cancel(map(self._sample, jobs))
 
     def _root(self, tree: int) -> Job:
         return Job(self._task, self._arm, tree, derive_seed(self._seed, tree), env_seed=self._seed)
@@ -81,13 +81,3 @@ class Group:
             if episode.status == "error":
                 return dropped(sample, "unscored")
             return await table.rewarded(sample)
-
-
-async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Run all at once. The first failure cancels the rest, and is raised as it is."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(each) for each in work]
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from failures.exceptions[0].__cause__
-    return [task.result() for task in tasks]

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from manyturn.core.episodes import Episode
 from manyturn.core.errors import FatalError
+from manyturn.core.gathering import all_or_cancel
 from manyturn.core.hashing import derive_seed, digest
 from manyturn.core.tasks import Task
 from manyturn.runs.budget import Budget
@@ -27,7 +28,7 @@ from manyturn.training.playing.cast import Cast
 from manyturn.training.playing.curriculum import stages_of
 from manyturn.training.playing.draws import Deck
 from manyturn.training.playing.filters import Filters, dropped, tie
-from manyturn.training.playing.group import Group, Rewarded, Table, together
+from manyturn.training.playing.group import Group, Rewarded, Table
 from manyturn.training.playing.sampling import SAMPLERS
 from manyturn.training.playing.sides import Trainee
 from manyturn.training.recipe import Recipe
@@ -85,7 +86,7 @@ class Rollouts:
                 self._group(table, plan, step, *each) for each in enumerate(tasks, len(drawn))
             ]
             drawn += tasks
-            played = await together(group.samples() for group in team.share(groups))
+            played = await all_or_cancel(group.samples() for group in team.share(groups))
             gathered = team.gather([sample for group in played for sample in group])
             for members in by_group(sorted(gathered, key=attrgetter("group"))).values():
                 flat = bool(recipe.resample) and self._is_flat(members)

@@ -5,9 +5,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from manyturn.core.errors import ModelError
+from manyturn.core.gathering import all_of
 from manyturn.runs.judging import Overheard
 from manyturn.scorers.judging import Rubric, grade, load_rubric
-from manyturn.scorers.judging.grading import refuse_pairwise, together
+from manyturn.scorers.judging.grading import refuse_pairwise
 from manyturn.training.rewards.case import Case
 
 
@@ -20,7 +21,7 @@ async def judge(
     judged = [case.episode.messages] if read.per == "episode" else map(case.up_to, case.turns)
     grades = (grade(asked, read, it, case.task, seed=case.seed, salt=case.salt) for it in judged)
     values = []
-    for each in await together(grades):
+    for each in await all_of(grades):
         if each.value is None:
             raise ModelError(each.problem)
         values.append(each.value)

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 from manyturn.analysis.arms import ArmResult
 from manyturn.analysis.contrasts import AFTER, BEFORE
 from manyturn.analysis.phrases import counted
-from manyturn.context.resources import version_of
 from manyturn.core.interfaces import Model
 from manyturn.core.registry import Part
-from manyturn.models import close_model
+from manyturn.models import close_model, version_of
 from manyturn.runs.budget import Budget
 from manyturn.runs.named_models import NamedModel
 from manyturn.runs.plan import Plan, make_plan
