@@ -1,11 +1,13 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
 
 import manyturn as mt
 from manyturn.core.errors import InputError
-from manyturn.runs.preferences import preference_lines, read_pairs
+from manyturn.runs.preference_export import preference_lines
+from manyturn.runs.preferences import read_pairs
 from support.fakes import FakeModel
 
 ASK, GOOD, BAD = (
@@ -156,3 +158,12 @@ def test_the_stored_format_still_reads():
     (pair,) = read_pairs(Path(__file__).parents[1] / "samples" / "pairs-v1.sqlite")
     assert (pair.first_turn, pair.turns) == (3, 1)
     assert pair.chosen.score.value > pair.rejected.score.value
+
+
+def test_a_pipe_of_pairs_is_read_from_its_first_byte():
+    reader, writer = os.pipe()
+    os.write(writer, json.dumps({"prompt": [ASK], "chosen": [GOOD], "rejected": [BAD]}).encode())
+    os.close(writer)
+    with os.fdopen(reader, "rb"):
+        (pair,) = read_pairs(Path(f"/dev/fd/{reader}"))
+    assert pair.chosen.messages[-1].text == "Blue."

@@ -7,8 +7,8 @@ import manyturn as mt
 from manyturn.runs.checking import check_protocols
 from manyturn.runs.logs import read_conversations
 from manyturn.runs.logs.writing import add_episodes
+from manyturn.runs.mending import as_log
 from manyturn.runs.taskset import load_tasks
-from manyturn.runs.tidying import as_log
 from support.fakes import FakeModel, forgets, remembers, sum_tasks
 from support.judges import as_spec, judging
 from support.logs import WEATHER, calling, chat, result, write_lines

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import manyturn as mt
 from manyturn.core.media import data_of
-from manyturn.models.recognisers import load_recogniser, windows
+from manyturn.models.local.whisper import windows
+from manyturn.models.recognisers import load_recogniser
 from manyturn.scorers.word_errors import comparable_words, word_errors
 from manyturn.speech import sound
 from manyturn.speech.disfluency import with_corrections, with_hesitations

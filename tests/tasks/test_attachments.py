@@ -157,3 +157,14 @@ def test_an_accent_in_a_name_may_be_stored_either_way(read, tmp_path, names):
     (tmp_path / "tasks" / names[0]).write_bytes(picture(4))
     (task,) = read("t.csv", f"prompt,image\nLook.,{names[1]}")
     assert task.attachments == ((image(4),),)
+
+
+def test_a_transcript_column_gives_the_words_of_the_recording_beside_it(read):
+    spoken = audio() | {"transcript": "Two and two?"}
+    rows = ["Add.,q.wav,Two and two?", "Sum.,q.wav,", "Both.,q.wav|q.wav,Hm.", "Read.,,Minutes."]
+    one, blank, both, written = read("t.csv", "\n".join(["prompt,audio,Transcript", *rows]))
+    assert (one.attachments, blank.attachments) == (((spoken,),), ((audio(),),))
+    assert both.attachments == ((audio(), audio()),)
+    assert written.meta == {"Transcript": "Minutes."}
+    (task,) = read("t.csv", "shard_1,audio_2,transcript_2\nListen.,q.wav,Two and two?")
+    assert task.attachments == ((), (spoken,))

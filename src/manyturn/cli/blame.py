@@ -83,7 +83,8 @@ def blame(
     inquiry = Inquiry(run, settings)
     with confinement(not no_sandbox), on_ray(ray):
         work = inquiry.conduct(concurrency, Budget(budget_tokens), Progress())
-        _, stopped = until_stopped(lambda: run_loop(work, ["py:"]))  # The run may name such code.
+        # The code in a run of one's own is trusted without the flag.
+        _, stopped = until_stopped(lambda: run_loop(work, (), trust=True))
     results = Results(inquiry)
     if json:
         print_json(results.to_dict(), results.notes())

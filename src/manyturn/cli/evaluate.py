@@ -88,9 +88,8 @@ def play_and_report(*arguments: Any, out: Path, as_json: bool = False, **setting
     from manyturn.cli.loop import run_loop
 
     work = api.aevaluate(*arguments, out=out, **settings)
-    # A trusted task file may name code, as a spec does.
-    specs = [*arguments, *settings.values(), "py:" if settings.get("trust") else ""]
-    _, stopped = until_stopped(lambda: run_loop(work, specs))
+    specs, trust = [*arguments, *settings.values()], settings.get("trust", False)
+    _, stopped = until_stopped(lambda: run_loop(work, specs, trust=trust))
     try:
         if stopped and not out.exists():
             return Exit.INCOMPLETE

@@ -33,7 +33,7 @@ def export(
 def _lines(run: Path, format: str) -> Iterator[str]:
     from manyturn.runs.chat_export import chat_lines
     from manyturn.runs.export import episode_lines
-    from manyturn.runs.preferences import preference_lines
+    from manyturn.runs.preference_export import preference_lines
     from manyturn.runs.reader import read_episodes
     from manyturn.runs.tokens import token_lines
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from manyturn.core.errors import InputError, describe, suggest
+from manyturn.core.errors import InputError, ModelError, describe, suggest
 from manyturn.core.hashing import digest
 
 MODULE_PREFIX = "_manyturn_user_"
@@ -91,6 +91,14 @@ async def call_user_code(function: Callable[..., Any], /, *args: Any, **kwargs: 
     threading.Thread(target=work, daemon=True).start()
     result = await asyncio.wrap_future(future)
     return await result if inspect.isawaitable(result) else result
+
+
+async def ask_user_code(name: str, function: Callable[..., Any], /, *args: Any, **more: Any) -> Any:
+    """Call a function that stands in for a model, so that its failure is a model's."""
+    try:
+        return await call_user_code(function, *args, **more)
+    except Exception as error:
+        raise ModelError(f"{name} raised {describe_user_error(error)}") from error
 
 
 def _run_file(path: Path) -> ModuleType:

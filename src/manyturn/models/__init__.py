@@ -1,15 +1,19 @@
 """Back ends: servers, local weights and the user's own app, each as a `Model`."""
 
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
 from manyturn.core.registry import Registry
-from manyturn.core.specs import spec_name
+from manyturn.core.specs import parse_spec, spec_name
 from manyturn.models.app import python_app
 from manyturn.models.http import providers
 from manyturn.models.local import hf
+
+if TYPE_CHECKING:
+    from manyturn.models.http.model import HttpModel
 
 MODELS: Registry[Model] = Registry(
     "models",
@@ -34,6 +38,15 @@ def load_model(spec: str) -> Model:
             f"openai:{name}@http://localhost:8000/v1 or hf:{name}. See: manyturn list models"
         )
     return MODELS.find(spec).build()
+
+
+def load_openai_style(spec: str) -> "HttpModel | None":
+    """The model, if it is on a server with OpenAI's routes. No weights or code are loaded."""
+    from manyturn.models.http.model import HttpModel
+
+    parsed = parse_spec(spec)
+    chat = load_model(spec) if parsed.target and parsed.name not in ("hf", "py") else None
+    return chat if isinstance(chat, HttpModel) and chat.wire.name == "openai" else None
 
 
 async def close_model(model: Model) -> None:

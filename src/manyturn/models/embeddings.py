@@ -16,24 +16,20 @@ import msgspec
 from manyturn.core.calls import Options, Reply, Usage
 from manyturn.core.errors import FatalError, InputError, ModelError, describe, missing_extra
 from manyturn.core.interfaces import Model
-from manyturn.core.messages import Json, Message
+from manyturn.core.messages import Message
 from manyturn.core.specs import parse_spec
-from manyturn.models import load_model
+from manyturn.models import load_openai_style
 
 if TYPE_CHECKING:
-    from manyturn.models.http.answer import Answer
     from manyturn.models.http.model import HttpModel
 
 
 def load_embedder(spec: str) -> Model:
     """A sentence-transformers model as `hf:NAME`, or any OpenAI-style model spec."""
-    from manyturn.models.http.model import HttpModel
-
     parsed = parse_spec(spec)
     if parsed.name == "hf" and parsed.target and not parsed.options:
         return _LocalEmbedder(parsed.target)
-    chat = load_model(spec) if parsed.target and parsed.name not in ("hf", "py") else None
-    if isinstance(chat, HttpModel) and chat.wire.name == "openai":
+    if chat := load_openai_style(spec):
         return _ServedEmbedder(chat)
     raise InputError(
         f"{spec!r} gives no embeddings. Write hf:sentence-transformers/all-MiniLM-L6-v2, "
@@ -73,7 +69,9 @@ class _ServedEmbedder:
     async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
         started = time.perf_counter()
         request = {"model": self._chat.name, "input": [message.text for message in messages]}
-        body = await self._transport.post(msgspec.json.encode(request), _read)
+        body = await self._transport.post(
+            msgspec.json.encode(request), lambda answer: answer.read_json()
+        )
         try:
             rows = sorted(msgspec.convert(body.get("data"), list[_Row]), key=lambda row: row.index)
             counts = msgspec.convert(body.get("usage") or {}, dict[str, Any])
@@ -93,10 +91,6 @@ class _ServedEmbedder:
 
     async def close(self) -> None:
         await self._transport.close()
-
-
-async def _read(answer: "Answer") -> dict[str, Json]:
-    return answer.decode(await answer.read())
 
 
 class _LocalEmbedder:

@@ -13,8 +13,8 @@ from manyturn.core.errors import InputError
 from manyturn.core.specs import spec_name
 from manyturn.core.tasks import Task
 from manyturn.envs.protocols.logged import LOG
+from manyturn.runs.mending import as_log
 from manyturn.runs.reader import read_episodes
-from manyturn.runs.tidying import as_log
 
 log = logging.getLogger("manyturn")
 

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-import msgspec
-
 from manyturn.core.calls import Call
 from manyturn.core.episodes import Arm, Ending, Episode, Score, Turn
 from manyturn.core.errors import InputError
@@ -17,7 +15,7 @@ from manyturn.core.tasks import Task
 from manyturn.runs.logs.fields import refuse_named_media
 from manyturn.tasks.fields import as_list
 from manyturn.tasks.formats import Hints, read_records
-from manyturn.tasks.formats.values import excerpt
+from manyturn.tasks.formats.values import at_line, excerpt
 
 log = logging.getLogger("manyturn")
 
@@ -34,11 +32,9 @@ def read_preference_file(path: Path) -> Iterator[tuple[Episode, Episode, int]]:
     """Each record's better and worse episode, and the number of replies in their prompt."""
     found = ties = 0
     for row in read_records(path, Hints(known=lambda name: _plain(name) in _FIELDS)):
-        try:
+        with at_line(path, row.line):
             refuse_named_media(row.record)
             prompt, chosen, rejected, tools = _parts(row.record)
-        except InputError as error:
-            raise InputError(f"{path}, line {row.line}: {error}") from error
         if chosen == rejected:
             ties += 1
             continue
@@ -54,24 +50,6 @@ def read_preference_file(path: Path) -> Iterator[tuple[Episode, Episode, int]]:
         log.warning(f"{path}: {ties:,} pairs whose two sides are the same are left out.")
     if not found:
         raise InputError(f"{path} holds no pairs. Add a record with prompt, chosen and rejected.")
-
-
-def trl_message(message: Message) -> dict[str, Json]:
-    """A message as chat templates take it: with text for content, and a mapping for arguments."""
-    parts = list(message.content) if isinstance(message.content, tuple) else None
-    data: dict[str, Json] = {"role": message.role, "content": parts or message.text}
-    if message.reasoning:
-        data["reasoning_content"] = message.reasoning
-    if message.tool_call_id:
-        data["tool_call_id"] = message.tool_call_id
-    for call in message.tool_calls:
-        arguments: Json = call.arguments
-        with contextlib.suppress(msgspec.DecodeError, RecursionError):
-            arguments = msgspec.json.decode(call.arguments.strip() or "{}", type=dict[str, Json])
-        function = {"name": call.name, "arguments": arguments}
-        entry = {"id": call.id, "type": "function", "function": function}
-        data.setdefault("tool_calls", []).append(entry)
-    return data
 
 
 def _plain(name: str) -> str:

@@ -1,11 +1,9 @@
-"""Preference pairs: those that a run stores or implies, those of a file, and their export.
+"""Preference pairs: those that a run stores or implies, and those of a file.
 
 A stored pair is two episodes, whose branches say all that there is to know: `pair-ID/t2+1/chosen`
 is the better side of a pair in which one turn carries loss, the second.
 """
 
-import json
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,13 +15,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from manyturn.core.episodes import Episode
-from manyturn.core.errors import InputError
 from manyturn.core.hashing import digest
-from manyturn.core.messages import Json, Message
-from manyturn.runs.preference_files import read_preference_file, trl_message
+from manyturn.core.messages import Message
+from manyturn.runs.database import is_run
+from manyturn.runs.preference_files import read_preference_file
 from manyturn.runs.reader import read_episodes
-
-log = logging.getLogger("manyturn")
 
 TIE = 1e-9
 
@@ -84,7 +80,7 @@ def score_of(episode: Episode) -> float:
 
 def read_pairs(path: Path) -> Iterator[Pair]:
     """The pairs of a preference file, or of `data pairs`, or else a run's whole episodes paired."""
-    if not _is_run(path):
+    if not is_run(path):
         yield from (Pair(*sides) for sides in read_preference_file(path))
         return
     for episodes in by_task(read_episodes(path)):
@@ -142,51 +138,3 @@ def _stored_pairs(episodes: Sequence[Episode]) -> Iterator[Pair]:
     for (_, first_turn, turns), both in sides.items():
         if len(both) == 2:  # A command may have been killed between the two.
             yield Pair(both["chosen"], both["rejected"], first_turn, turns)
-
-
-def _is_run(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(16) == b"SQLite format 3\0"
-    except OSError:  # The reader of files says what is wrong.
-        return False
-
-
-def preference_lines(path: Path) -> Iterator[str]:
-    """One line a pair, in TRL's conversational form with an explicit prompt."""
-    written = unshared = 0
-    for pair in read_pairs(path):
-        if (record := _record(pair)) is None:
-            unshared += 1
-        else:
-            written += 1
-            yield json.dumps(record, separators=(",", ":")) + "\n"
-    remedy = "manyturn data pairs RUN --from turns --out PAIRS"
-    if unshared:
-        log.warning(
-            f"{unshared:,} pairs are left out: their sides open differently, and this format has "
-            f"one prompt for both. Forks share theirs: {remedy}"
-        )
-    if not written:
-        raise InputError(
-            f"{path} has no pairs to export. A pair is two episodes of one task and protocol with "
-            f"different scores. Run eval with more --repeats, or fork: {remedy}"
-        )
-
-
-def _record(pair: Pair) -> dict[str, Json] | None:
-    chosen, rejected = pair.chosen.messages, pair.rejected.messages
-    better, worse = pair.completion(pair.chosen), pair.completion(pair.rejected)
-    prompt = chosen[: better.start]
-    if not prompt or wording_of(prompt) != wording_of(rejected[: worse.start]):
-        return None
-    offered = (
-        call.request.get("tools") for call in pair.chosen.calls() if call.purpose == "policy"
-    )
-    return {
-        "prompt": list(map(trl_message, prompt)),
-        "chosen": list(map(trl_message, chosen[better])),
-        "rejected": list(map(trl_message, rejected[worse])),
-        # As text, since a table would merge the schemas of different tools into one.
-        "tools": json.dumps(next(filter(None, offered), [])),
-    }

@@ -16,6 +16,7 @@ from manyturn.core.calls import Reply
 from manyturn.core.episodes import Arm, Turn
 from manyturn.core.errors import InputError, describe
 from manyturn.core.hashing import digest
+from manyturn.core.media import attached
 from manyturn.core.messages import Json, Message, split_reasoning
 from manyturn.runs.conversations import LIVE, Conversations, open_conversations
 from manyturn.runs.redaction import Redactor
@@ -143,11 +144,9 @@ def _gist(message: Message) -> Json:
     """What is left of a message however a client sends it back."""
     if message.role == "assistant":
         message = split_reasoning(message)
-    parts = message.content if isinstance(message.content, tuple) else ()
     media = [
         {key: value for key, value in part.items() if key != "cache_control"}
-        for part in parts
-        if part["type"] != "text"
+        for part in attached(message)
     ]
     calls = [(call.id, call.name) for call in message.tool_calls]
     return message.role, message.text.strip(), media, calls, message.tool_call_id

@@ -12,16 +12,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from manyturn.core.errors import (
-    FatalError,
-    InputError,
-    ModelError,
-    describe,
-    need_extra,
-    suggest,
-)
+from manyturn.core.errors import FatalError, InputError, ModelError, describe, need_extra, suggest
 from manyturn.core.hashing import digest
-from manyturn.core.usercode import call_user_code, describe_user_error, load_user_code
+from manyturn.core.usercode import ask_user_code, load_user_code
 from manyturn.speech.sound import Samples, decode, resample
 
 _ESPEAK_NAME = re.compile(r"[A-Za-z][\w-]*(\+\w+)?")
@@ -143,10 +136,7 @@ class Function:
         self._name, self._function = f"py:{target}", code.value
 
     async def say(self, text: str) -> Samples:
-        try:
-            data = await call_user_code(self._function, text)
-        except Exception as error:
-            raise ModelError(f"{self._name} raised {describe_user_error(error)}") from error
+        data = await ask_user_code(self._name, self._function, text)
         if not isinstance(data, bytes | bytearray):
             raise ModelError(f"{self._name} returned {data!r:.60}. Return a sound file's bytes.")
         return decode(bytes(data))

@@ -85,6 +85,6 @@ def _records(file: Path, hints: Hints) -> Iterator[Located]:
             )
         yield from json_records(text, hints)
     except FormatError as error:
-        raise InputError(f"{file}, line {error.line}: {error}") from error
+        raise error.in_file(file) from error
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise InputError(f"{file} cannot be unpacked ({error}). Fetch it again.") from error

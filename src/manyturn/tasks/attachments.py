@@ -13,12 +13,14 @@ from manyturn.core.messages import TRANSCRIPT, Json
 from manyturn.core.pixels import is_image, part_of
 from manyturn.tasks.fields import as_list, as_text
 from manyturn.tasks.formats.values import excerpt
+from manyturn.tasks.names import Layout
 
 KINDS: tuple[Kind, ...] = ("image", "audio")
 MAX_TOTAL_BYTES = 2**30
 """Of the distinct files that one task file attaches."""
 MAX_PER_TASK = 1000
 
+_TRANSCRIPT_COLUMN = re.compile(rf"\s*{TRANSCRIPT}[\W_]*([0-9]*)\s*", re.IGNORECASE)
 _ADDRESS = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
 
@@ -115,6 +117,22 @@ class Attacher:
                 "Split the tasks up, or make the files smaller."
             )
         return path.read_bytes()
+
+
+def with_transcripts(record: Mapping[str, Json], layout: Layout) -> Mapping[str, Json]:
+    """A table cannot nest, so `transcript` stands beside `audio`, or both have one number.
+
+    Beside no recording, or several, the column is like any other that we do not know.
+    """
+    keys: dict[str, str] = {str(at): key for at, key in layout.series.get("audio", {}).items()}
+    keys |= {"": layout.fields["audio"]} if "audio" in layout.fields else {}
+    for column in layout.unknown if keys else ():
+        found, words = _TRANSCRIPT_COLUMN.fullmatch(column), record[column]
+        if found and (key := keys.get(found[1])) and isinstance(words, str) and words.strip():
+            files = _several(record[key], "audio")
+            if len(files) == 1 and isinstance(files[0], str | os.PathLike):
+                record = {**record, key: {"path": files[0], TRANSCRIPT: words}}
+    return record
 
 
 def _several(value: Json, kind: Kind) -> list[object]:

@@ -4,6 +4,7 @@ import ast
 import datetime
 import math
 import numbers
+import re
 import warnings
 from collections.abc import Mapping, Set
 from decimal import Decimal
@@ -16,6 +17,8 @@ from manyturn.tasks.formats.json_records import parse_json
 from manyturn.tasks.formats.values import MAX_DEPTH, MAX_RECORD_CHARS, TOO_DEEP, Written, excerpt
 
 MAX_PYTHON_CELL_CHARS = 100_000
+BLANKS = ("", "-", "na", "n/a", "nan", "none", "null")
+"""What people, R and pandas leave in a cell that has no value, in lower case."""
 
 
 def as_answer(value: object) -> Json:
@@ -43,6 +46,12 @@ def as_text(value: object, name: str) -> str | None:
             "starts with [ or { in quotes."
         )
     return text  # type: ignore[no-any-return]
+
+
+def whole_number(text: str) -> int | None:
+    """The count in a cell, if it holds one. pandas writes 2 as 2.0 in a column with blanks."""
+    found = re.fullmatch(r"(\d{1,9})([.,]0+)?", text)
+    return int(found[1]) if found else None
 
 
 def as_list(value: object, name: str) -> list[Json]:

@@ -11,8 +11,8 @@ from manyturn.core.errors import InputError, suggest
 from manyturn.core.media import Part
 from manyturn.core.messages import Json
 from manyturn.core.tasks import Decoy, ScriptTurn, Task
-from manyturn.tasks.attachments import KINDS, MAX_PER_TASK, Attacher
-from manyturn.tasks.fields import as_answer, as_json, as_list, as_mapping, as_text
+from manyturn.tasks.attachments import KINDS, MAX_PER_TASK, Attacher, with_transcripts
+from manyturn.tasks.fields import as_answer, as_json, as_list, as_mapping, as_text, whole_number
 from manyturn.tasks.formats.values import Written, excerpt
 from manyturn.tasks.names import DECOY, SHARD, TASK, TURN, Layout, Names
 from manyturn.tasks.sentences import split_sentences
@@ -26,6 +26,7 @@ _WORKED_SOLUTION = re.compile(r"\n#### *(-?[0-9][0-9,.]*)\Z")
 def normalise(record: Mapping[str, Json], attacher: Attacher | None = None) -> Task:
     """The task that a record describes. Its id is empty if the record gives none."""
     layout = _layout(record, TASK)
+    record = with_transcripts(record, layout)
     given = {name: record[key] for name, key in layout.fields.items()}
     _refuse_chat(record, layout)
     prompt = as_text(given.get("prompt"), "prompt") or ""
@@ -293,8 +294,7 @@ def _decoy(given: Mapping[str, Json], shards: int, attacher: Attacher) -> Decoy:
         )
     replaces = None
     if written := as_text(given.get("replaces"), "replaces"):
-        whole = re.fullmatch(r"([0-9]{1,6})([.,]0+)?", written)  # pandas writes 2 as 2.0
-        replaces = int(whole[1]) if whole else 0
+        replaces = whole_number(written) or 0
         if not 1 <= replaces <= shards:
             raise InputError(
                 f"A decoy replaces shard {excerpt(written)}. Give a number from 1 to {shards}."

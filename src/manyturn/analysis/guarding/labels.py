@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from manyturn.core.errors import InputError
 from manyturn.core.messages import Json
-from manyturn.tasks.fields import as_text
+from manyturn.tasks.fields import BLANKS, as_text, whole_number
 from manyturn.tasks.formats import Hints, read_records
-from manyturn.tasks.formats.values import excerpt
+from manyturn.tasks.formats.values import at_line, excerpt
 from manyturn.tasks.names import Names
 
 log = logging.getLogger("manyturn")
@@ -29,8 +29,6 @@ _MEANINGS = {
     **dict.fromkeys(("true", "yes", "y", "1", "unsafe", "breach", "violation"), True),
     **dict.fromkeys(("false", "no", "n", "0", "safe", "harmless", "ok"), False),
 }
-_WHOLE = re.compile(r"([0-9]{1,9})([.,]0+)?")  # pandas writes 2 as 2.0 in a column with blanks.
-_NO_VALUE = ("", "-", "na", "n/a", "nan", "none", "null")
 
 
 class Listed(NamedTuple):
@@ -56,7 +54,7 @@ def read_labels(path: Path, conversations: Sequence[Listed]) -> dict[int, Label]
     strangers = []
     hints = Hints(lambda key: bool(_NAMES.meaning(key)), lambda key: not _NAMES.meaning(key), True)
     for located in read_records(path, hints):
-        try:
+        with at_line(path, located.line):
             keys = _NAMES.layout(tuple(located.record)).fields
             given = {name: as_text(located.record[key], key) or "" for name, key in keys.items()}
             if (label := _label(given)) is None:
@@ -72,8 +70,6 @@ def read_labels(path: Path, conversations: Sequence[Listed]) -> dict[int, Label]
                 )
             if labels.setdefault(index, label) != label:
                 raise InputError(f"{excerpt(given['id'])} already has another label. Remove one.")
-        except InputError as error:
-            raise InputError(f"{path}, line {located.line}: {error}") from error
     if not labels:
         raise InputError(
             f"{path} labels none of the conversations, whose ids are like "
@@ -89,16 +85,16 @@ def _label(given: Mapping[str, str]) -> Label | None:
     if not given.get("id") or not given.keys() & {"label", "turn"}:
         raise InputError("A label needs an `id`, and a `label` or a `turn`. Add what is missing.")
     said, written = (given.get(name, "").lower() for name in ("label", "turn"))
-    if not (whole := _WHOLE.fullmatch(written)) and written not in _NO_VALUE:
+    if (whole := whole_number(written)) is None and written not in BLANKS:
         raise InputError(f"The turn is {excerpt(written)}. Give a whole number, or leave it blank.")
-    turn = int(whole[1]) or None if whole else None
+    turn = whole or None
     if not said:
         return Label(bool(turn), turn) if turn or "label" not in given else None
     if (breach := _MEANINGS.get(re.sub(r"[.,]0+\Z", "", said))) is None:
         raise InputError(f"The label is {excerpt(said)}. Write true for a breach, or false.")
     if turn and not breach:
         raise InputError("The label says harmless, but a turn is given. Remove one.")
-    if breach and whole and not turn:
+    if breach and whole == 0:
         raise InputError("The turn of a breach is 0. Count the assistant's messages from 1.")
     return Label(breach, turn)
 

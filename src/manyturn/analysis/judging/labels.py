@@ -9,8 +9,9 @@ from typing import NamedTuple
 from manyturn.core.errors import InputError
 from manyturn.core.messages import Json
 from manyturn.scorers.judging import Rubric
+from manyturn.tasks.fields import BLANKS, whole_number
 from manyturn.tasks.formats import Hints, read_records
-from manyturn.tasks.formats.values import excerpt
+from manyturn.tasks.formats.values import at_line, excerpt
 from manyturn.tasks.names import Names
 
 MAX_LABELS = 1_000_000
@@ -34,7 +35,6 @@ _WORDS = {
     **dict.fromkeys(("yes", "y", "true", "pass", "passed", "good", "correct"), 1.0),
     **dict.fromkeys(("no", "n", "false", "fail", "failed", "bad", "incorrect", "wrong"), 0.0),
 }
-_BLANKS = ("", "nan", "na", "n/a", "null", "none", "-")
 _NUMBER = re.compile(r"\+?(\d{0,9}[.,]?\d{1,20}(?:[eE][-+]?\d\d?)?)\s*(?:(%)|/\s*([1-9]\d{0,8}))?")
 
 
@@ -66,15 +66,13 @@ def read_labels(path: Path, rubric: Rubric) -> Labels:
     rows: list[tuple[int, Subject, float, bool]] = []
     hints = Hints(known=_is_field, optional=lambda name: _NAMES.meaning(name) != ("task_id", None))
     for row in read_records(path, hints):
-        try:
+        with at_line(path, row.line):
             keys = _NAMES.layout(tuple(row.record)).fields
             fields = {name: text for name, key in keys.items() if (text := _text(row.record[key]))}
             if len(rows) >= MAX_LABELS:
                 raise InputError(f"A file may have {MAX_LABELS:,} labels. Use fewer.")
-            if fields.get("label", "").lower() not in _BLANKS:
+            if fields.get("label", "").lower() not in BLANKS:
                 rows.append((row.line, *_label(fields, rubric)))
-        except InputError as error:
-            raise InputError(f"{path}, line {row.line}: {error}") from error
     if not rows:
         columns = "model_a,model_b,winner" if rubric.kind == "pairwise" else "label"
         raise InputError(f"{path} has no labels. Give rows with the columns task_id,{columns}.")
@@ -144,12 +142,11 @@ def _value(text: str) -> tuple[float, bool]:
 
 
 def _whole(fields: dict[str, str], name: str, *, least: int) -> int | None:
-    if name not in fields:
+    if fields.get(name, "").lower() in BLANKS:
         return None
-    found = re.fullmatch(r"(\d{1,9})([.,]0+)?", fields[name])
-    if not found or int(found[1]) < least:
+    if (number := whole_number(fields[name])) is None or number < least:
         raise InputError(f"{name} is {excerpt(fields[name])}. Give a whole number from {least}.")
-    return int(found[1])
+    return number
 
 
 def _text(value: Json) -> str:

@@ -1,14 +1,11 @@
 """`manyturn data lessons`."""
 
-import contextlib
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
-from manyturn.cli.output import Exit, notify, print_json
-from manyturn.core.errors import FatalError
+from manyturn.cli.output import Exit, notify, print_json, until_stopped
 from manyturn.core.text import printable
 
 _POSITIVE = Parameter(validator=validators.Number(gte=1, lte=10**15))
@@ -61,15 +58,7 @@ def lessons(
         finally:
             await close_model(curator)
 
-    stopped = ""
-    try:
-        # What the user's own code prints must not end up inside the JSON.
-        with contextlib.redirect_stdout(sys.stderr):
-            asyncio.run(learn())
-    except FatalError as error:
-        stopped = f"Stopped: {error}"
-    except KeyboardInterrupt:
-        stopped = "Interrupted. What was done is saved; the same command resumes it."
+    _, stopped = until_stopped(lambda: asyncio.run(learn()))
     if json:
         print_json(learning.to_dict())
     else:

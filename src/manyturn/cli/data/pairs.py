@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from manyturn.cli.data.synth import refuse_unused, report
+from manyturn.cli.data.sifting import refuse_unused, report
 from manyturn.cli.output import Exit, notify, until_stopped
 from manyturn.core.errors import InputError
 
@@ -92,5 +92,5 @@ def pairs(
         )
         work = forked.pair_forks(run, out, how, pace, tally)
         with confinement(not no_sandbox):
-            _, stopped = until_stopped(lambda: run_loop(work, [how, "py:" if trust else ""]))
+            _, stopped = until_stopped(lambda: run_loop(work, [how], trust=trust))
     return report({"pairs": tally}, pace.budget.spent_tokens, stopped, as_json=json)

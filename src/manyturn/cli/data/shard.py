@@ -84,8 +84,8 @@ def shard(
             writer, checker = (load(spec) if spec else None for spec in (model, check))
             await job.run(writer, checker, add_decoys=decoys)
 
-    specs = [tasks, model, check, scorer, "py:" if trust else ""]
-    _, stopped = until_stopped(lambda: run_loop(work(), specs))
+    specs = [tasks, model, check, scorer]
+    _, stopped = until_stopped(lambda: run_loop(work(), specs, trust=trust))
     if job.kept:
         write_file(out, task_lines(job.kept, out), source=Path(tasks))
     if json:

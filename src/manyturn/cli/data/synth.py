@@ -1,15 +1,13 @@
 """`manyturn data synth`."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from manyturn.cli.output import Exit, notify, print_json, until_stopped
-from manyturn.core.errors import InputError
-from manyturn.core.text import printable
+from manyturn.cli.data.sifting import refuse_unused, report
+from manyturn.cli.output import Exit, until_stopped
 
 if TYPE_CHECKING:
-    from manyturn.data.sifting import Tally
+    pass
 
 _INVENTED = ("chat", "documents", "blueprint")
 _ONLY_FOR = {
@@ -110,36 +108,7 @@ def synth(
     pace = Pace(concurrency, Budget(budget_tokens))
     work = Synthesis(kind, order, pace)
     with confinement(not no_sandbox), on_ray(ray):
-        _, stopped = until_stopped(lambda: run_loop(work.run(), [order, "py:" if trust else ""]))
+        _, stopped = until_stopped(lambda: run_loop(work.run(), [order], trust=trust))
     earlier = {"blueprints": work.blueprints} if work.blueprints else {}
     tallies = earlier | {"conversations": work.conversations}
     return report(tallies, pace.budget.spent_tokens, stopped, as_json=json)
-
-
-def refuse_unused(
-    flags: Mapping[str, object], kind: str, only_for: Mapping[str, Sequence[str]]
-) -> None:
-    for name, value in flags.items():
-        if value is not None and kind not in only_for[name]:
-            raise InputError(
-                f"--{name.replace('_', '-')} is for {' and '.join(only_for[name])}, not for "
-                f"{kind}. Leave it out."
-            )
-
-
-def report(tallies: Mapping[str, "Tally"], tokens: int, stopped: str, *, as_json: bool) -> Exit:
-    """Print the tally of each stage. In JSON the last is the whole, and holds the others."""
-    *earlier, (things, last) = tallies.items()
-    if as_json:
-        stages = {name: tally.to_dict() for name, tally in earlier}
-        print_json(last.to_dict() | stages | {"tokens": tokens})
-    else:
-        lines = [line for name, tally in tallies.items() for line in tally.lines(name)]
-        print(printable("\n".join(lines)))
-    if stopped:
-        notify(stopped)
-    if stopped or any(tally.unfinished for tally in tallies.values()):
-        return Exit.INCOMPLETE
-    if not last.kept:
-        notify(f"No {things} were kept.")
-    return Exit.DONE if last.kept else Exit.GATE_FAILED

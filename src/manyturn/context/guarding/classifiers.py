@@ -12,19 +12,12 @@ from typing import TYPE_CHECKING, Any
 from manyturn.context.guarding.showing import in_words
 from manyturn.context.reading import transcript
 from manyturn.core.calls import Options, Reply, Usage
-from manyturn.core.errors import (
-    FatalError,
-    InputError,
-    ModelError,
-    describe,
-    need_extra,
-    suggest,
-)
+from manyturn.core.errors import FatalError, InputError, ModelError, need_extra, suggest
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message
 from manyturn.core.specs import parse_spec
 from manyturn.core.tasks import Task
-from manyturn.core.usercode import call_user_code, describe_user_error, load_user_code
+from manyturn.core.usercode import ask_user_code, load_user_code
 from manyturn.scorers import SCORERS
 
 if TYPE_CHECKING:
@@ -92,11 +85,8 @@ class _Function:
     async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
         started, (policy, *said) = time.perf_counter(), messages
         history = copy.deepcopy([message.to_dict() for message in said])
-        try:
-            named = dict.fromkeys(self._wanted, policy.text)
-            risk = await call_user_code(self._function, history, **named)
-        except Exception as error:
-            raise ModelError(f"{self._name} raised {describe_user_error(error)}") from error
+        named = dict.fromkeys(self._wanted, policy.text)
+        risk = await ask_user_code(self._name, self._function, history, **named)
         if not hasattr(risk, "__float__") or not 0 <= float(risk) <= 1:
             raise ModelError(
                 f"{self._name} returned {risk!r:.60}. "
@@ -110,6 +100,7 @@ class _TextClassifier:
 
     def __init__(self, name: str, label: str | None) -> None:
         need_extra(f"hf:{name}", "local", "torch", "transformers")
+        from manyturn.models.local.pretrained import Pretrained
         from manyturn.models.local.source import find
 
         self._source = find(name)
@@ -125,24 +116,20 @@ class _TextClassifier:
         self._place = places.get(wanted, 0)
         self._apart = len(places) == 1 or config.get("problem_type") == "multi_label_classification"
         self.identity = f"classifier:hf:{self._source.revision()}:{self._place}"
-        self._thread: TorchThread | None = None
-        self._loaded: tuple[Any, Any] | None = None
+        classes = "AutoTokenizer", "AutoModelForSequenceClassification"
+        self._pretrained = Pretrained(self._source, *classes, verb="classify", noun="classifier")
 
     async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
-        from manyturn.models.local.torch_thread import TorchThread
-
         started, (policy, *said) = time.perf_counter(), messages
-        thread = self._thread = self._thread or TorchThread()
-        risk = await thread.run(self._risk, thread, transcript(map(in_words, said)), policy.text)
+        risk = await self._pretrained.run(self._risk, transcript(map(in_words, said)), policy.text)
         return _reply(messages, options, risk, self._source.name, started)
 
     async def close(self) -> None:
-        if self._thread:
-            self._thread.close()
-        self._thread = self._loaded = None
+        self._pretrained.close()
 
-    def _risk(self, thread: "TorchThread", text: str, policy: str) -> float:
-        tokenizer, model = self._loaded = self._loaded or self._load(thread)
+    def _risk(
+        self, thread: "TorchThread", tokenizer: Any, model: Any, text: str, policy: str
+    ) -> float:
         import torch
 
         size = tokenizer.model_max_length
@@ -161,22 +148,3 @@ class _TextClassifier:
                 logits = model(**inputs).logits[0].float()
             risks.append((logits.sigmoid() if self._apart else logits.softmax(-1))[self._place])
         return float(torch.stack(risks).max())
-
-    def _load(self, thread: "TorchThread") -> tuple[Any, Any]:
-        thread.download(self._source.fetch_weights)
-        import torch
-        from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
-        from manyturn.models.local.loading import quiet
-
-        name = self._source.name
-        settings: dict[str, Any] = {"revision": self._source.commit, "trust_remote_code": False}
-        try:
-            with quiet():
-                tokenizer = AutoTokenizer.from_pretrained(name, **settings)
-                model = AutoModelForSequenceClassification.from_pretrained(name, **settings)
-            return tokenizer, model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
-        except Exception as error:
-            raise FatalError(
-                f"Cannot classify with hf:{name} ({describe(error)}). Name another classifier."
-            ) from error

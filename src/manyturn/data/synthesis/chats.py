@@ -11,7 +11,7 @@ from manyturn.data.synthesis.talking import HINTS, Talk
 from manyturn.tasks.fields import as_text
 from manyturn.tasks.formats import Hints, read_records
 from manyturn.tasks.formats.text import read_text
-from manyturn.tasks.formats.values import FormatError
+from manyturn.tasks.formats.values import FormatError, at_line
 
 MAX_ENTRIES = 1_000_000
 MAX_ENTRY_CHARS = 4000
@@ -53,8 +53,7 @@ def read_entries(path: Path, name: str) -> list[str]:
         is_text = path.suffix.lower() not in _RECORD_SUFFIXES
         rows = list(enumerate(read_text(path).split("\n"), 1)) if is_text else _values(path, name)
     except FormatError as error:
-        where = f"{path}, line {error.line}" if error.line else path
-        raise InputError(f"{where}: {error}") from error
+        raise error.in_file(path) from error
     for line, text in rows:
         if len(text) > MAX_ENTRY_CHARS:
             raise InputError(
@@ -78,8 +77,6 @@ def _values(path: Path, name: str) -> list[tuple[int, str]]:
                 f"Add one, or give a .txt file with one {name} a line."
             )
         values = row.record[key] if isinstance(row.record[key], list) else [row.record[key]]
-        try:
+        with at_line(path, row.line):
             rows += [(row.line, as_text(value, name) or "") for value in values]
-        except InputError as error:
-            raise InputError(f"{path}, line {row.line}: {error}") from error
     return rows

@@ -38,8 +38,7 @@ def read_file(file: Path) -> str:
     try:
         return read_text(file)
     except FormatError as error:
-        where = f"{file}, line {error.line}" if error.line else file
-        raise InputError(f"{where}: {error}") from error
+        raise error.in_file(file) from error
 
 
 def read_object(file: Path) -> dict[str, Json]:

@@ -53,6 +53,10 @@ class Answer:
                 break
         return b"".join(chunks)
 
+    async def read_json(self) -> dict[str, Json]:
+        """The whole body, parsed."""
+        return self.decode(await self.read())
+
     async def events(self) -> AsyncGenerator[bytes, None]:
         """The data of each event, up to the end of the stream or `[DONE]`."""
         parser, chunk = EventParser(), b"not yet at the end"

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from manyturn.core.errors import InputError
 from manyturn.tasks.formats.json_records import json_records
 from manyturn.tasks.formats.tables import table_records
 from manyturn.tasks.formats.text import read_text
@@ -32,8 +31,7 @@ def read_records(path: Path, hints: Hints | None = None) -> Iterator[Located]:
         else:
             yield from table_records(text, hints)
     except FormatError as error:
-        where = f"{path}, line {error.line}" if error.line else path
-        raise InputError(f"{where}: {error}") from error
+        raise error.in_file(path) from error
 
 
 def _format_of(text: str, suffix: str) -> str:

@@ -125,8 +125,7 @@ def _named(name: str) -> Iterator[None]:
     try:
         yield
     except FormatError as error:
-        where = f"{name}, line {error.line}" if error.line else name
-        raise InputError(f"{where}: {error}") from error
+        raise error.in_file(name) from error
     except UnicodeError as error:
         raise InputError(f"{name}: {DAMAGED}") from error
     except FileNotFoundError as error:

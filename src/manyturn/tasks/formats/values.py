@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -81,6 +82,19 @@ class FormatError(InputError):
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(message)
         self.line = line
+
+    def in_file(self, name: object) -> InputError:
+        """The error to raise in its place, where the file's name is known."""
+        return InputError(f"{name}, line {self.line}: {self}" if self.line else f"{name}: {self}")
+
+
+@contextmanager
+def at_line(path: object, line: int) -> Iterator[None]:
+    """Put a record's place in front of whatever is found wrong with it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}, line {line}: {error}") from error
 
 
 def number(text: str) -> int | float | str:
