@@ -3,6 +3,7 @@
 from pathlib import Path
 from statistics import fmean
 
+from manyturn.analysis.arms import clusters_of
 from manyturn.analysis.contrasts import AFTER, BEFORE
 from manyturn.analysis.phrases import counted, points
 from manyturn.runs.reader import read_arms
@@ -25,7 +26,7 @@ def held_out_sentence(run: Path) -> str | None:
     before, after = (
         [list(map(figure, arm.summaries[task].values())) for task in tasks] for arm in arms
     )
-    clusters = [task.cluster or task.id for task in tasks]
+    clusters = clusters_of(tasks)
     old, new = (fmean(map(fmean, each)) for each in (before, after))
     if is_loss:
         changes = [fmean(b) - fmean(a) for a, b in zip(before, after, strict=True)]

@@ -1,4 +1,4 @@
-"""What later commands find out about the episodes of a run: verdicts, pairs, blame.
+"""What later commands find out about the episodes of a run: verdicts and blame.
 
 A finding is JSON of some `kind`, kept under its episode's `Slot`. Save the episode first: a
 finding goes when its episode is replaced or erased, as it would no longer be true.

@@ -7,8 +7,8 @@ from manyturn.core.errors import InputError
 from manyturn.core.messages import Message
 
 
-class Listener:
-    """A `Model` whose first request ends the work in `overheard`."""
+class Interceptor:
+    """A `Model` whose first request ends the work in `first_request`."""
 
     async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
         raise _RequestError(tuple(messages), options)
@@ -18,8 +18,8 @@ class _RequestError(Exception):
     pass
 
 
-async def overheard(work: Awaitable[object]) -> tuple[tuple[Message, ...], Options]:
-    """The first request that the work makes of a `Listener`."""
+async def first_request(work: Awaitable[object]) -> tuple[tuple[Message, ...], Options]:
+    """The first request that the work makes of an `Interceptor`."""
     try:
         await work
     except _RequestError as request:

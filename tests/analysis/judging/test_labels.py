@@ -22,6 +22,7 @@ def votes_in(tmp_path, text, rubric=FIVE):
         ("task_id,label\na,5\na,2.0E+00\nb,\nc,1\n", [[1, 0.25], [0]]),
         ("\ufeffOur labels\r\n\r\nTask ID;Rating;Notes\r\na;4,0;x\r\nb;N/A;\r\n", [[0.75]]),
         ("id,label\na,1\nb,0\n", [[1], [0]]),
+        ("id,turn,repeat,label\na,NA,NA,5\n", [[1]]),
         ("id,label\na,Pass\nb,FALSE\nc,80%\nd,1/4\n", [[1], [0], [0.8], [0.25]]),
         ('{"task_id": 7, "label": true, "score": 0}\n{"task_id": "7", "label": 0}\n', [[1, 0]]),
     ],

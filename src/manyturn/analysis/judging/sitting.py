@@ -23,7 +23,7 @@ from manyturn.runs.judging import Overheard
 from manyturn.runs.player import OnReply
 from manyturn.runs.progress import Progress
 from manyturn.runs.reader import episode_reader
-from manyturn.runs.recording import Recorder
+from manyturn.runs.recording import Recorder, reply_with_calls
 from manyturn.runs.runner import Outcome, Runner
 from manyturn.runs.store import Slot, Store, open_store
 from manyturn.runs.verdicts import Mark, Verdict, verdict_kind
@@ -126,10 +126,9 @@ class _WithoutPrompts:
         return getattr(self._model, name)
 
     async def reply(self, messages: Sequence[Message], options: Options) -> Reply:
-        reply = await self._model.reply(messages, options)
-        calls = reply.calls or Reply.of_call(messages, options, reply.message).calls
+        reply = await reply_with_calls(self._model, messages, options)
         bare = (
             replace(call, messages=(), usage=call.usage or Usage(tokens_of(call), 0))
-            for call in calls
+            for call in reply.calls
         )
         return Reply(reply.message, tuple(bare))

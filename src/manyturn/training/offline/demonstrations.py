@@ -79,10 +79,8 @@ class Demonstrator:
     async def _play(
         self, plan: Plan, store: Store, progress: Progress
     ) -> list[tuple[Origin, Episode]]:
-        player, seats = (
-            Player(plan, store, Budget(None)),
-            asyncio.Semaphore(self._recipe.concurrency),
-        )
+        player = Player(plan, store, Budget(None))
+        seats = asyncio.Semaphore(self._recipe.concurrency)
         spent = 0
 
         async def one(version: str, job: Job) -> tuple[Origin, Episode]:

@@ -12,7 +12,7 @@ from manyturn.envs.users import cues
 from manyturn.envs.users.facts import values
 from manyturn.envs.users.simulator import Simulator
 from manyturn.tasks.sentences import split_sentences
-from manyturn.training.overhearing import Listener, overheard
+from manyturn.training.overhearing import Interceptor, first_request
 
 
 def as_the_user(episode: Episode) -> Episode:
@@ -20,8 +20,8 @@ def as_the_user(episode: Episode) -> Episode:
     lines = _lines(episode.messages)
     if not lines:
         return replace(episode, messages=(), turns=())
-    simulator = Simulator(Listener(), 0, goal=lines[0].text, facts=_facts(lines))
-    opening, _ = asyncio.run(overheard(simulator.say(None)))
+    simulator = Simulator(Interceptor(), 0, goal=lines[0].text, facts=_facts(lines))
+    opening, _ = asyncio.run(first_request(simulator.say(None)))
     # A cap on turns, and not the user, may have ended it.
     if lines[-1].role == "user" and episode.ending.reason not in ("max_turns", "context_overflow"):
         lines.append(Message("assistant", cues.STOP))

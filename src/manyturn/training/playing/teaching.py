@@ -10,7 +10,7 @@ from manyturn.core.errors import InputError
 from manyturn.core.specs import split_outside_brackets
 from manyturn.training.model.policy import Policy
 from manyturn.training.model.start import load_chat, teacher_model
-from manyturn.training.overhearing import Listener, overheard
+from manyturn.training.overhearing import Interceptor, first_request
 from manyturn.training.playing.keyless import unscored_if_keyless
 from manyturn.training.recipe import Recipe
 from manyturn.training.samples import Sample, sampled
@@ -27,7 +27,7 @@ class TeacherView:
                     f"teacher.context has {link}, which may ask a model, and this teacher only "
                     "scores. Use a strategy such as merge or recap, or the recipe self-distill."
                 )
-        self._chain = build_chain(Listener(), context, Resources())
+        self._chain = build_chain(Interceptor(), context, Resources())
         self._settings = recipe.examples
         self._chat = load_chat(source := teacher_model(recipe).source)
         if source != policy.source and not self._chat.shares_tokens_with(load_chat(policy.source)):
@@ -55,4 +55,6 @@ class TeacherView:
         request = played.calls[index].request
         options = Options(tools=tuple(request.get("tools", ())), prefill=request.get("prefill"))
         history = episode.messages[: played.position]
-        return tuple(self._chat.prompt(*await overheard(self._chain.reply(history, options)))[0])
+        return tuple(
+            self._chat.prompt(*await first_request(self._chain.reply(history, options)))[0]
+        )
