@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from typing import Literal
 
 import pytest
@@ -23,6 +25,7 @@ def test_options_are_typed_and_only_what_is_asked_for_is_given():
 @pytest.mark.parametrize(
     ("spec", "remedy"),
     [
+        ("window,window", "Give each its own flag"),
         ("windw", "Did you mean 'window'"),
         ("window:turn=2", "Did you mean 'turns'"),
         ("window:task=2", "no option 'task'"),
@@ -66,6 +69,28 @@ def test_the_revision_follows_a_file_and_the_files_beside_it_that_it_imports(tmp
         (tmp_path / name).write_text(text, "utf-8")
         revisions.append(load_user_code(f"{tmp_path}/app.py:f").revision)
     assert revisions[0] == revisions[1] != revisions[2]
+
+
+@pytest.mark.parametrize(
+    ("folder", "imported", "is_package"),
+    [("bot", ".words", True), ("src/bot", "bot.words", True), ("bot", "bot.words", False)],
+)
+def test_a_file_inside_a_project_imports_its_neighbours_and_follows_their_edits(
+    tmp_path, folder, imported, is_package
+):
+    (package := tmp_path / folder).mkdir(parents=True)
+    if is_package:
+        (package / "__init__.py").touch()
+    source = f"from {imported} import TEXT\ndef chat(messages): return TEXT"
+    (package / "main.py").write_text(source, "utf-8")
+    # With -P, as under the `manyturn` program, Python leaves the working folder off its path.
+    code = "import sys, manyturn as mt; m = mt.load_model(sys.argv[1]); print(m.identity)"
+    command = [sys.executable, "-P", "-c", code, f"py:{folder}/main.py:chat"]
+    identities = set()
+    for text in ("TEXT = 'a'", "TEXT = 'bb'"):
+        (package / "words.py").write_text(text, "utf-8")
+        identities.add(subprocess.check_output(command, cwd=tmp_path))
+    assert len(identities) == 2
 
 
 @pytest.mark.parametrize(

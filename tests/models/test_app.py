@@ -35,6 +35,8 @@ def load(tmp_path, source):
         "class Bot:\n    async def __call__(self, messages): return 'hi!'\napp = Bot()",
         "from openai.types.chat import ChatCompletionMessage as M\n"
         "def app(messages): return M(role='assistant', content='hi!')",
+        "from openai.types.chat import ChatCompletion as C\n"
+        "def app(m): return C.construct(choices=[{'message': {'content': 'hi!'}}])",
     ],
 )
 async def test_every_form_of_app_gives_the_same_reply(tmp_path, source):
@@ -111,3 +113,8 @@ def test_a_broken_session_is_started_again_only_if_declared_replayable(tmp_path)
     (tmp_path / "down").unlink()
     assert "replayable=true" in episode().ending.reason
     assert episode(",replayable=true").score.value == 1
+
+
+def test_a_bare_address_is_refused_with_the_way_to_name_its_model():
+    with pytest.raises(mt.InputError, match="openai:NAME@URL"):
+        mt.load_model("http://127.0.0.1:1/v1")

@@ -133,6 +133,8 @@ CHAT = [{"role": "user", "content": "Hi."}]
         ({"prompt": "Q?", "choices": "a, b"}, "Separate choices with |"),
         ({"prompt": "Q?", "choices": ["x", "y"], "answer": 1}, "from 0 or from 1"),
         ({"messages": CHAT, "answer": "x"}, "'messages' holds chat messages"),
+        ({"messages": CHAT}, "manyturn import"),
+        ({"Message 1": "Hi.", "answer": "x"}, "'shard_1', 'shard_2'"),
         ({"input": CHAT, "ideal": "x"}, "'input' holds chat messages"),
         ({"turns": ["A", {"answer": "x"}]}, "Turn 2 has no user message"),
         ({"turns": [{"user": "A", "speaker": "B"}]}, "no field 'speaker'"),

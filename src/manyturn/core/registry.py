@@ -99,6 +99,8 @@ class Registry(Generic[T]):
         if found := _registered[self.kind].get(name) or self.builtin.get(name):
             return found
         if name not in _installed(self.kind):
+            if {each.strip() for each in name.split(",")} <= set(self.names()):
+                raise InputError(f"{name!r} names several {self.kind}. Give each its own flag.")
             raise InputError(
                 f"{name!r} is not among the {self.kind}. {suggest(name, self.names())}"
             )

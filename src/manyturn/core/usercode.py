@@ -105,8 +105,13 @@ def _run_file(path: Path) -> ModuleType:
     """Run a file once for each version of its source, so that its parts share their globals."""
     name = MODULE_PREFIX + digest(str(path), _source_hashes(path))
     if name not in sys.modules:
+        root = _import_root(path.parent)
         _add_to_path(path.parent)
+        _add_to_path(root)
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
         module = sys.modules[name] = ModuleType(name)
+        module.__package__ = ".".join(path.parent.relative_to(root).parts)
         module.__file__ = str(path)
         try:
             # Compiled here, as cached bytecode misses an edit made within the same second.
@@ -115,6 +120,12 @@ def _run_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def _import_root(folder: Path) -> Path:
+    """The folder itself, or if it is a package, the folder that its name is imported from."""
+    outside = (each for each in (folder, *folder.parents) if not (each / "__init__.py").is_file())
+    return next(outside, folder)
 
 
 def _import_module(name: str) -> ModuleType:
@@ -145,11 +156,12 @@ def sources(path: Path) -> dict[Path, bytes]:
 
 
 def _imported_files(tree: ast.AST, file: Path, root: Path) -> Iterator[Path]:
+    roots = list(dict.fromkeys([root, _import_root(root), Path.cwd()]))
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            bases, names = [root, Path.cwd()], [alias.name for alias in node.names]
+            bases, names = roots, [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            bases = list(file.parents[node.level - 1 : node.level]) or [root, Path.cwd()]
+            bases = list(file.parents[node.level - 1 : node.level]) or roots
             names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
         else:
             continue

@@ -37,6 +37,8 @@ def load_model(spec: str) -> Model:
             f"Say where the model {name!r} runs, as in openai:{name}, "
             f"openai:{name}@http://localhost:8000/v1 or hf:{name}. See: manyturn list models"
         )
+    if spec.startswith(("http://", "https://")):
+        raise InputError("Put the model's name before its server's address: openai:NAME@URL")
     return MODELS.find(spec).build()
 
 

@@ -95,7 +95,9 @@ class App:
         return messages
 
     def _message(self, item: Any) -> Message:
-        if hasattr(item, "model_dump"):  # A message of the openai client.
+        if choices := getattr(item, "choices", None):  # A whole response of the openai client.
+            item = getattr(choices[0], "message", item)
+        if hasattr(item, "model_dump"):  # One of its messages.
             item = item.model_dump(exclude_none=True)
         if isinstance(item, str):
             return Message("assistant", str(item))

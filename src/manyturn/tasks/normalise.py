@@ -94,7 +94,8 @@ def _refuse_chat(record: Mapping[str, Json], layout: Layout) -> None:
         if isinstance(value, list) and value and isinstance(value[0], dict) and "role" in value[0]:
             raise InputError(
                 f"{key!r} holds chat messages. List only the texts of the user's messages, as "
-                "'shards' or 'turns', and give any system message as 'system'."
+                "'shards' or 'turns', and give any system message as 'system'. If these are logs "
+                "to replay, first run: manyturn import"
             )
 
 
@@ -129,7 +130,8 @@ def _nothing_to_say(record: Mapping[str, Json], layout: Layout) -> str:
     found = ", ".join(map(excerpt, list(record)[:8])) or "nothing"
     return (
         f"A task needs a prompt, shards or turns, but this has only {found}. "
-        "Name a field, or a column in the header row, 'prompt'."
+        "Name a field, or a column in the header row, 'prompt'; or for one message a column, "
+        "'shard_1', 'shard_2' and so on."
     )
 
 
