@@ -135,6 +135,14 @@ def test_shards_that_lose_a_fact_are_flagged_by_concat(tmp_path):
     assert "under 80% of the full score" in text_of(run)
 
 
+@pytest.mark.parametrize(("answer", "notes"), [("Yes, you have 30 days.", 1), ("30 days", 0)])
+def test_tasks_failed_in_one_message_too_do_not_pass_for_no_loss(tmp_path, answer, notes):
+    tasks = [{"prompt": "I bought shoes. Can I return them?", "answer": answer}]
+    protocols = ["full", "concat", "sharded"]
+    run = mt.evaluate(tasks, FakeModel("For 30 days."), protocols=protocols, out=tmp_path / "r.db")
+    assert text_of(run).count("full scores under 10 even in one message") == notes
+
+
 def test_a_models_text_stays_text_in_terminals_pages_and_spreadsheets(cli, tmp_path):
     hostile = "<script>x</script> [/bold] \x1b]0;title\x07"
     run = mt.evaluate(sum_tasks(2), FakeModel(hostile, name="=1+1"), out=tmp_path / "r.db")

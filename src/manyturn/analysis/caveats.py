@@ -11,6 +11,7 @@ from manyturn.envs.users.audit import FAULT_METRICS, REPAIRS
 
 FEW_CLUSTERS = 20
 _CONCAT_FLOOR = 0.8
+_OUT_OF_REACH = 0.1
 _CONTROLS = ("style=neutral", "style=correction")
 
 
@@ -55,6 +56,13 @@ def caveats(
     ]
     if shares := _shares(overflows):
         yield f"Conversations outgrew the context window ({shares}), and were scored as they stood."
+    floored = [each.a for each in contrasts if _has_nothing_to_lose(arms, each)]
+    for at in () if is_before_and_after([each.arm for each in arms]) else dict.fromkeys(floored):
+        yield (
+            f"{labels[at]} scores under {100 * _OUT_OF_REACH:.0f} even in one message, so little "
+            "loss can show. If right replies were failed, as when the answer is a whole sentence, "
+            "shorten the answers or name another --scorer. Otherwise use easier tasks."
+        )
     for contrast in contrasts:
         protocols = arms[contrast.a].arm.protocol, spec_name(arms[contrast.b].arm.protocol)
         if protocols == ("full", "concat") and contrast.score_b < _CONCAT_FLOOR * contrast.score_a:
@@ -72,6 +80,12 @@ def caveats(
             f"With {counted(units, 'independent task')}, intervals are rough. "
             f"Use {FEW_CLUSTERS} or more."
         )
+
+
+def _has_nothing_to_lose(arms: Sequence[ArmResult], contrast: Contrast) -> bool:
+    a, b = arms[contrast.a].arm, arms[contrast.b].arm
+    both_fail = max(contrast.score_a, contrast.score_b) < _OUT_OF_REACH
+    return a.protocol == "full" != b.protocol and both_fail
 
 
 def incomplete(result: ArmResult, label: str) -> str:
