@@ -8,14 +8,15 @@ import re
 import runpy
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 
 from manyturn import cli
 from manyturn.cli.listing import as_typed
-from manyturn.training.recipe import Recipe
 
 ROOT = Path(__file__).parents[1]
+declared = SimpleNamespace(**runpy.run_path(ROOT / "docs" / "declared.py"))
 MODULES = ("manyturn", "manyturn.credit", "manyturn.stats")
 OPENING = """# Reference
 
@@ -23,10 +24,27 @@ Every command, spec and public name. `make reference` writes this page from the 
 
 - [Commands](#commands): `manyturn COMMAND --help` prints the same.
 - [Specs](#specs): `manyturn list KIND` prints the same, with the parts that other packages add.
-- [Python](#python): a member that is not listed here is internal.
+- [Python](#python): a member that is not listed here is internal. Parameters after `*` go by name.
+- [Environment variables](#environment-variables).
 
-Recipe keys are in [Training](training.md#keys), and the keys of `--json` on each command's page.
+Recipe keys are in [Training](training.md#keys), exit statuses in [Runs](runs.md#exit-status), and
+the keys of `--json` on each command's page.
 """
+VARIABLES = {
+    "ANTHROPIC_API_KEY": "The key of `anthropic:`.",
+    "ANTHROPIC_BASE_URL": "Another address for `anthropic:`.",
+    "GEMINI_API_KEY": "The key of `gemini:`.",
+    "GOOGLE_API_KEY": "The key of `gemini:`, if `GEMINI_API_KEY` is unset.",
+    "MANYTURN_API_KEY": "The key that clients of `serve` must send.",
+    "OLLAMA_HOST": "The address of `ollama:`.",
+    "OPENAI_API_KEY": "The key of `openai:`.",
+    "OPENAI_BASE_URL": "Another address for `openai:`.",
+    "OPENROUTER_API_KEY": "The key of `openrouter:`.",
+    "OPENROUTER_BASE_URL": "Another address for `openrouter:`.",
+    "XDG_CACHE_HOME": "Holds `manyturn/suites`, the suites' downloads; by default `~/.cache`.",
+    "XDG_STATE_HOME": "Holds `manyturn/own-runs`, which notes the runs that need no `--trust`; "
+    "by default `~/.local/state`.",
+}
 
 
 def commands(app=cli.app, path="manyturn"):
@@ -54,10 +72,28 @@ def public_names():
 
 def members(value):
     if inspect.isfunction(value):
-        return list(inspect.signature(value).parameters)
+        return parameters(value)
     fields = value.__struct_fields__ if issubclass(value, msgspec.Struct) else ()
     own = [*fields, *inspect.get_annotations(value), *sorted(vars(value))]
     return [member for member in dict.fromkeys(own) if is_public(value, member)]
+
+
+def parameters(function):
+    signature = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    shown = str(inspect.Signature([each for each in bare if each.name != "self"]))
+    return [each for each in shown[1:-1].split(", ") if each]
+
+
+def member_in_full(owner, name):
+    """With a method's parameters, or the words that a field may hold."""
+    member = getattr(owner, name, None)
+    if inspect.isroutine(member):
+        waits = "async:" * inspect.iscoroutinefunction(member)
+        return f"{waits}{name}({','.join(parameters(member))})"
+    if isinstance(member, property):
+        return name + declared.choices(inspect.signature(member.fget).return_annotation)
+    return name + declared.choices(inspect.get_annotations(owner).get(name))
 
 
 def is_public(owner, member):
@@ -102,26 +138,24 @@ def reference():
             yield "| Name | Is | Parameters or members |\n|---|---|---|"
         last = module
         yield f"| `{name}` | {summary(value)} | {', '.join(f'`{m}`' for m in members(value))} |"
-
-
-def recipe_keys(table, prefix=""):
-    for field in table.fields:
-        inner = getattr(field.type, "item_type", field.type)
-        kinds = getattr(inner, "types", [inner])
-        yield prefix + field.name
-        for each in kinds:
-            if isinstance(each, msgspec.inspect.StructType):
-                yield from recipe_keys(each, f"{prefix}{field.name}.")
+    yield "\n## Environment variables\n\n| Name | Is |\n|---|---|"
+    yield from (f"| `{name}` | {VARIABLES[name]} |" for name in declared.variables())
 
 
 def surface():
     for module, name, value in public_names():
-        yield f"{module.__name__}.{name}: {' '.join(members(value))}"
+        shown, base = members(value), ""
+        if inspect.isclass(value):
+            shown = [member_in_full(value, member) for member in shown]
+        if inspect.isclass(value) and issubclass(value, Exception):
+            base = f"({','.join(each.__name__ for each in value.__bases__)})"
+        yield f"{module.__name__}.{name}{base}: {' '.join(shown)}"
     for path, command in commands():
-        yield f"{path}: {' '.join(each.name for each in arguments(command))}"
-    for kind, parts in printed("list").items():
-        yield from (f"{kind} {part['name']}: {' '.join(part['options'])}" for part in parts)
-    yield from (f"recipe key {key}" for key in recipe_keys(msgspec.inspect.type_info(Recipe)))
+        shown = (each.name + declared.choices(each.hint) for each in arguments(command))
+        yield f"{path}: {' '.join(shown)}"
+    for kind in ("rubrics", "recipes"):
+        yield f"{kind}: {' '.join(part['name'] for part in printed('list', kind)[kind])}"
+    yield from declared.surface()
     yield from runpy.run_path(ROOT / "docs" / "outputs.py")["surface"](printed)
 
 

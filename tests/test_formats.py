@@ -36,6 +36,21 @@ MADE_BY = {
     "blamed": "eval tasks.jsonl --model sample --repeats 2 --out run.db",
     "kept": "data synth rollouts tasks.jsonl --model sample --out run.db",
 }
+# The source is part of the identity of what tools-v1.sqlite holds, so it stays as it is.
+SHOP = """from pathlib import Path
+
+def refund(order: int) -> str:
+    Path("called").touch()
+    return f"Refunded {order}."
+
+def chat(messages):
+    Path("called").touch()
+    if messages[-1]["role"] == "tool":
+        return messages[-1]["content"]
+    call = {"id": "1", "function": {"name": "refund", "arguments": '{"order": 7}'}}
+    return {"role": "assistant", "tool_calls": [call]}
+"""
+REFUND = "eval tasks.csv --model py:shop.py:chat --tools py:shop.py:refund --out run.db"
 
 
 @pytest.fixture
@@ -88,6 +103,22 @@ def test_stored_replies_are_found_by_a_new_arm(cli, model, sample):
     write_tasks(Path("tasks.jsonl"), 2)
     assert cli(*MADE_BY["blamed"].split(), "--protocol", "recap").status == 0
     assert len(model.requests) == 4  # Only the added turn of each episode.
+
+
+def test_an_app_and_its_tools_are_not_called_again_for_what_a_sample_recorded(cli, sample):
+    before = list(mt.open_run(run := sample("tools")).episodes())
+    with contextlib.closing(sqlite3.connect(run)) as sql, sql:
+        sql.execute("DELETE FROM episodes")  # As if the run had been killed before their end.
+    Path("shop.py").write_bytes(SHOP.encode())
+    Path("tasks.csv").write_text("prompt,answer\nI want a refund. It is order 7.,7\n", "utf-8")
+    assert cli(*REFUND.split()).status == 0 and not Path("called").exists()
+    assert len(before) == 2 and list(mt.open_run(run).episodes()) == before
+
+
+@pytest.mark.parametrize("wire", ["openai", "anthropic"])
+def test_a_server_keeps_the_identity_under_which_its_replies_are_stored(wire):
+    stored = json.loads((SAMPLES / "identities-v1.json").read_bytes())[wire]
+    assert mt.load_model(stored["spec"]).identity == stored["identity"]
 
 
 def test_what_blame_found_is_read_whole(sample):

@@ -60,6 +60,7 @@ def test_the_json_has_the_promised_shape_and_agrees_with_the_episodes(tmp_path):
         "episodes": 120,
         "errors": 0,
         "not_run": 0,
+        "unscored": 0,
         "endings": {"finished": 120},
         "truncated_replies": 0,
         "score": pytest.approx(sum(map(sum, sharded)) / 120),
@@ -74,6 +75,7 @@ def test_the_json_has_the_promised_shape_and_agrees_with_the_episodes(tmp_path):
         "cost_usd": None,
         "latency_s": {"p50": None, "p95": None},
         "metrics": {},
+        "survival": None,
         "turns": arm["turns"],
     }
     paired = stats.paired_difference(full, sharded, clusters)

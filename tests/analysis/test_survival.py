@@ -48,7 +48,7 @@ def test_the_report_gives_survival_against_one_message_in_every_form(cli):
     mt.evaluate(tasks, model, protocols=["full", "pressure:rounds=2"], out="r.db", progress=False)
     full, pressed = json.loads(cli("report", "r.db", "--json").out)["arms"]
     curve = pressed["survival"]
-    assert "survival" not in full and curve["one_message"] == full["score"] == 0.75
+    assert full["survival"] is None and curve["one_message"] == full["score"] == 0.75
     assert curve["by_turn"] == pytest.approx([0.75, 0.25, 0.25])
     assert curve["intervals"][-1] == pytest.approx(stats.mean_score([[0]] * 3 + [[1]]).interval)
     text = cli("report", "r.db").text

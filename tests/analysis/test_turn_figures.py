@@ -66,7 +66,7 @@ def test_an_echo_or_a_question_is_no_attempt_and_an_early_guess_is_one(report):
     assert values(turns["score_by_first_attempt"]) == {2: 0, 3: 1}
     assert values(turns["score_by_first_attempt"], "episodes") == {2: 10, 3: 10}
     assert turns["early_attempts"] == 0.5
-    assert turns["score_by_turn"]["trend"] is None and "survival" not in arm
+    assert turns["score_by_turn"]["trend"] is None and arm["survival"] is None
     assert "50% of conversations hold an answer before the request is complete" in text
     assert "first answered at turn 2 end on 0.0, and at turn 3 on 100.0" in text
 

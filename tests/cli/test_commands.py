@@ -31,6 +31,21 @@ def test_json_is_all_that_standard_output_holds(cli):
     assert json.loads(result.out) == json.loads(cli("report", "new/r.db", "--json").out)
 
 
+def test_neither_child_processes_nor_exit_handlers_print_into_the_json(tmp_path):
+    source = "import atexit, os\natexit.register(print, 'last')\nos.system('echo child')\n"
+    (tmp_path / "loud.py").write_text(f"{source}def chat(messages):\n    return '1'", "utf-8")
+    words = "eval", "t.jsonl", "--model", "py:loud.py:chat", "--out", "r.db", "--json"
+    out, err = start_cli(*words, cwd=tmp_path).communicate()
+    assert len(json.loads(out)["arms"]) == 2 and {"child", "last"} <= set(err.split())
+
+
+def test_a_source_of_tasks_does_not_print_into_the_json_of_select(cli, tmp_path):
+    source = "def tasks():\n    print('debug')\n    return [{'prompt': 'Add 1.', 'answer': 1}]"
+    (tmp_path / "source.py").write_text(source, "utf-8")
+    result = cli("data", "select", "py:source.py:tasks", "--out", "kept.jsonl", "--json")
+    assert (json.loads(result.out)["kept"], "debug" in result.err) == (1, True)
+
+
 def test_export_has_the_promised_keys_and_never_overwrites_its_run(cli, tmp_path):
     cli(
         "eval",

@@ -116,6 +116,7 @@ async def test_report_and_export_show_conversations_without_scores_and_without_e
     (arm,) = run.report().to_dict()["arms"]
     assert (arm["unscored"], arm["episodes"], arm["errors"], arm["score"]) == (2, 0, 0, None)
     assert arm["completion_tokens"] == 6 and arm["latency_s"]["p50"] > 0
+    assert cli("report", path, "--json").status == 0  # Nothing is in error, or not run.
     text = cli("report", path).text
     assert "2 conversations with 3 turns" in text and "Incomplete" not in text
     lines = list(map(json.loads, cli("export", path).out.splitlines()))

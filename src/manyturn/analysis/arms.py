@@ -100,7 +100,7 @@ class ArmResult:
             "cost_usd": self._total(each.cost_usd for each in self.ran),
             "latency_s": {"p50": p50, "p95": p95},
             "metrics": self._metrics() | self.guard_rates,
-            **({"survival": curve} if (curve := self._survival()) else {}),
+            "survival": self._survival(),
             "turns": msgspec.json.decode(msgspec.json.encode(self.turns)),
         }
 

@@ -56,7 +56,7 @@ def tables(
             "95% interval": lambda arm: span(arm["interval"]),
             "tasks": lambda arm: MISSING if _only_recorded(arm) else f"{arm['tasks']:,}",
             "scored": lambda arm: MISSING if _only_recorded(arm) else _scored(arm),
-            "unscored": lambda arm: f"{arm['unscored']:,}" if "unscored" in arm else MISSING,
+            "unscored": lambda arm: f"{arm['unscored']:,}" if arm["unscored"] else MISSING,
             "cut off": lambda arm: (
                 f"{arm['truncated_replies']:.0%}" if arm["truncated_replies"] else MISSING
             ),
@@ -90,9 +90,7 @@ def tables(
                 f"pass^{k}": lambda arm: points(arm["pass_hat_k"][k]),
             },
         )
-    yield from (
-        _survival_table(label, arm["survival"]) for label, arm in named if "survival" in arm
-    )
+    yield from (_survival_table(label, arm["survival"]) for label, arm in named if arm["survival"])
     metrics = [
         [f"{label}: {name}", f"{value:.3f}"]
         for label, arm in named
@@ -171,7 +169,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
 
 
 def _only_recorded(arm: Figures) -> bool:
-    return "unscored" in arm and not arm["episodes"]
+    return bool(arm["unscored"]) and not arm["episodes"]
 
 
 def _scored(arm: Figures) -> str:

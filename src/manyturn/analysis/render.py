@@ -100,6 +100,8 @@ def _cells(arm: Figures) -> Iterator[tuple[str, Json]]:
         if name == "interval":
             value = dict(zip(("low", "high"), value or (None, None), strict=True))
         if name == "survival":
+            if value is None:
+                continue
             by_turn = {f"turn_{at}": share for at, share in enumerate(value["by_turn"], 1)}
             value = {"median": value["median"]} | by_turn
         if name == "turns":  # Curves have no place in a row.

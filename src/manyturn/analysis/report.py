@@ -77,7 +77,7 @@ class Analysis:
             return self.pairs.page
         figures = [result.figures for result in self.arms]
         headline = self.headline
-        curves = [pair for pair in zip(self.labels, figures, strict=True) if "survival" in pair[1]]
+        curves = [pair for pair in zip(self.labels, figures, strict=True) if pair[1]["survival"]]
         # It is the finding only where a scorer or protocol sets out to measure it.
         curves = [pair for pair in curves if {FIRST_FAILURE, SURVIVED} & pair[1]["metrics"].keys()]
         for label, arm in curves[:3]:

@@ -44,8 +44,9 @@ def notify(text: str) -> None:
 @contextlib.contextmanager
 def stdout_reserved() -> Iterator[None]:
     """For good, send to standard error what C code, child processes and exit handlers print."""
-    with open(os.dup(1), "w", encoding="utf-8") as results, contextlib.redirect_stdout(results):
-        os.dup2(2, 1)
+    results = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+    with results, contextlib.redirect_stdout(results):
         yield
 
 

@@ -15,8 +15,6 @@ from manyturn.scorers.word_errors import comparable_words, word_errors
 from manyturn.speech.turns import timed_spans, turn_events
 
 WORD_ERROR_RATE = "word_error_rate"
-OVERLAP_RATE = "overlap_rate"
-"""Every conversation with times has it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +80,7 @@ def _turn_taking(messages: Sequence[Message]) -> dict[str, float]:
     minutes, barge_ins = events.duration / 60, len(events.times_to_stop)
     return (
         pooled("response_latency_s", sum(events.latencies), len(events.latencies))
-        | pooled(OVERLAP_RATE, events.overlap, events.speech)
+        | pooled("overlap_rate", events.overlap, events.speech)
         | pooled("interruption_rate", events.interruptions, events.assistant_turns)
         | pooled("pause_takeover_rate", events.takeovers, events.pauses)
         | pooled("barge_in_rate", barge_ins, events.user_turns)

@@ -78,6 +78,7 @@ def test_ollama_host_needs_no_scheme(host, root, monkeypatch):
         ("@http://box/v1,extra=[[1]]", "JSON object"),
         ('@http://box/v1,extra=[{"stream": true}]', "cannot set stream"),
         ("@http://box/v1,price_in=1", "price_out"),
+        ("@http://box/v1,price_in=1.5e-7,price_out=6e-7", "a million tokens"),
         ("@http://box/v1,retries=-1", "retries"),
         ("@http://box/v1,timeout_s=nan", "timeout_s"),
     ],

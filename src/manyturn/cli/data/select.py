@@ -1,6 +1,7 @@
 """`manyturn data select`."""
 
-from contextlib import ExitStack
+import sys
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,7 +45,7 @@ def select(
     check_counts(keep=keep, keep_tokens=keep_tokens)
     refuse_overwriting(out, [*inputs, *(against or ())])
     to_run = out.suffix.lower() in _RUN_SUFFIXES
-    with ExitStack() as stack:
+    with redirect_stdout(sys.stderr), ExitStack() as stack:  # A `py:` source may print.
         tests = [open_source(name, stack, notify) for name in against or ()]
         sources = [open_source(name, stack, notify, prefer_logs=to_run) for name in inputs]
         selection = Selection(sources, notify)
