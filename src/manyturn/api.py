@@ -113,6 +113,7 @@ async def aevaluate(
         plan = with_logged_arms(plan, Path(out))
         with open_store(Path(out)) as store:
             note_own(Path(out), plan)
+            store.note_other_tasks(task_set.source, task_set.source_ids)
             await run_plan(
                 plan,
                 store,

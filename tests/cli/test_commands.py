@@ -173,3 +173,16 @@ def test_the_demo_runs_a_real_model_and_says_how_its_tasks_were_chosen(cli, monk
     arms = json.loads(cli("report", "demo.db", "--json").out)["arms"]
     assert [(arm["episodes"], arm["completion_tokens"] > 4) for arm in arms] == [(4, True)] * 3
     assert "with focus against" in result.text
+
+
+@pytest.mark.parametrize(
+    ("rest", "words"),
+    [
+        ([], "--out is missing"),
+        (["--out"], "--out requires an argument"),
+        (["--out", "r.db", "--context", "none", "focus"], "Did not expect 'focus'. Give each"),
+    ],
+)
+def test_a_flag_left_out_is_told_from_one_left_empty_or_given_too_much(cli, rest, words):
+    result = cli("eval", "t.jsonl", "--model", APP, *rest)
+    assert result.status == 2 and words in result.err

@@ -73,6 +73,14 @@ def test_more_tasks_repeats_and_arms_extend_a_run(tmp_path):
     assert len(model.requests) == 8 + 3 * 3
 
 
+def test_a_run_that_is_reused_for_other_tasks_says_that_it_reports_both(tmp_path, caplog):
+    for tasks in ("recall:n=2", "recall:n=3"):
+        mt.evaluate(tasks, FakeModel("No."), out=tmp_path / "r.db")
+    assert "other tasks" not in caplog.text
+    mt.evaluate("shopping:n=2", FakeModel("No."), out=tmp_path / "r.db")
+    assert "already holds other tasks (3)" in caplog.text
+
+
 def test_a_changed_answer_is_scored_anew_without_new_calls(tmp_path):
     model, tasks = FakeModel(remembers), sum_tasks(2)
     mt.evaluate(tasks, model, protocols=["full"], out=tmp_path / "r.db")

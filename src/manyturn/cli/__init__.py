@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, UnusedCliTokensError
 
 from manyturn.cli.blame import blame
 from manyturn.cli.check import check
@@ -77,8 +77,8 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
         return status
     except CycloptsError as error:
-        error.verbose = False
-        notify(f"Error: {error} See: manyturn {' '.join([*(error.command_chain or ()), '--help'])}")
+        asking = " ".join([*(error.command_chain or ()), "--help"])
+        notify(f"Error: {_misuse(error, arguments)} See: manyturn {asking}")
         return Exit.BAD_INPUT
     except ManyturnError as error:
         notify(f"Error: {error}")
@@ -100,6 +100,20 @@ def run(arguments: Sequence[str]) -> int:
         return Exit.INCOMPLETE
     finally:
         log.removeHandler(handler)
+
+
+def _misuse(error: CycloptsError, arguments: Sequence[str]) -> str:
+    """The parser's words, but where they would mislead."""
+    error.verbose = False
+    if isinstance(error, UnusedCliTokensError):
+        return (
+            f"Did not expect {' '.join(error.unused_tokens or ())!r}. "
+            "Give each value its own flag, and put quotes around one that holds spaces."
+        )
+    missing = error.argument if isinstance(error, MissingArgumentError) else None
+    if missing is not None and missing.name not in arguments:
+        return str(error).replace("requires an argument", "is missing")
+    return str(error)
 
 
 def _discard_output() -> None:

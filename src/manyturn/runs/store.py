@@ -94,6 +94,17 @@ class Store:
             numbers = dict(sql.execute("SELECT version, number FROM tasks WHERE current"))
         return [numbers[version] for version in tasks]
 
+    def note_other_tasks(self, source: str, source_ids: Set[str]) -> None:
+        """Say so if the report will be about more than this source, as when a name is reused."""
+        rows = self._connection.execute(
+            "SELECT id FROM tasks WHERE current AND source != ?", (source,)
+        )
+        if others := sum(task_id not in source_ids for (task_id,) in rows):
+            log.warning(
+                f"{self._path} already holds other tasks ({others:,}), and its report covers them "
+                "too. To keep these apart, give another --out."
+            )
+
     def add_arms(self, arms: Sequence[Arm], model_versions: Mapping[str, str]) -> list[int]:
         """Add arms. They supersede those with the same names but other weights or code."""
         ids = {arm.id for arm in arms}
