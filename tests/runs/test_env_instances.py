@@ -70,3 +70,10 @@ def test_there_are_100_by_default_and_a_function_still_gives_records():
 def test_mistakes_are_refused(spec, words):
     with pytest.raises(mt.InputError, match=words):
         mt.evaluate(f"py:env.py:{spec}", FakeModel("Hi."), out="run.db")
+
+
+def test_the_class_may_lie_in_a_folder_whose_name_reads_as_an_option():
+    Path("size=2").mkdir()
+    Path("env.py").rename("size=2/env.py")
+    run = mt.evaluate("py:[size=2/env.py:Echo],n=1", FakeModel("Hi."), out="run.db")
+    assert [episode.score.value for episode in run.episodes()] == [1]

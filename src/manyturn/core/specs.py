@@ -78,6 +78,11 @@ def split_outside_brackets(text: str, separator: str) -> list[str]:
     return [*items, text[start:].strip()]
 
 
+def bracketed(value: str) -> str:
+    """A target or an option's value, written so that `parse_spec` reads it back whole."""
+    return f"[{value}]" if set(value) & set(",[+=") else value
+
+
 def _unbracket(value: str) -> str:
     """Remove the brackets around a whole value, but not those of `[a][b]`."""
     depth = 0

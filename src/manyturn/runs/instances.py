@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from manyturn.core.hashing import derive_seed, digest
 from manyturn.core.registry import Registry
-from manyturn.core.specs import parse_spec
+from manyturn.core.specs import bracketed, parse_spec
 from manyturn.core.tasks import Task
 from manyturn.core.usercode import load_user_code
 from manyturn.envs.making import FIXED_SEED
@@ -43,7 +43,7 @@ def instances_of_env(text: str) -> list[Task] | None:
     drawn = _SETS.find(f"environment:{','.join(map(_option, ours.items()))}").build()
     if _takes_split(env):
         theirs["split"] = drawn[0][0]
-    protocol = ",".join([f"py:{_bracketed(spec.target)}", *map(_option, theirs.items())])
+    protocol = ",".join([f"py:{bracketed(spec.target)}", *map(_option, theirs.items())])
     return [
         Task(
             f"{env.__name__}-{index + 1}-{digest(seed, theirs)[:8]}",
@@ -59,8 +59,4 @@ def _takes_split(env: Callable[..., object]) -> bool:
 
 
 def _option(item: tuple[str, str]) -> str:
-    return f"{item[0]}={_bracketed(item[1])}"
-
-
-def _bracketed(value: str) -> str:
-    return f"[{value}]" if set(value) & set(",[+") else value
+    return f"{item[0]}={bracketed(item[1])}"

@@ -11,7 +11,7 @@ from manyturn.core.calls import Call
 from manyturn.core.episodes import Episode
 from manyturn.envs.users.audit import SPOILED
 from manyturn.runs import turn_values
-from manyturn.runs.listening import speech_figures
+from manyturn.runs.speech_figures import speech_figures
 
 Number = TypeVar("Number", int, float)
 

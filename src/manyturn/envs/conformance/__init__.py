@@ -10,7 +10,8 @@ from typing import Any
 from manyturn.core.errors import InputError
 from manyturn.core.interfaces import Env, Model
 from manyturn.core.tasks import Task
-from manyturn.envs.conformance.checks import CHECKS, TIMEOUT_S, Failure, find_failures
+from manyturn.envs.conformance.checks import CHECKS, TIMEOUT_S, find_failures
+from manyturn.envs.conformance.trial import Failure
 from manyturn.models import close_model, load_model
 from manyturn.models.app import App
 

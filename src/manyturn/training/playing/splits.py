@@ -7,7 +7,7 @@ from dataclasses import replace
 from manyturn.core.episodes import Episode
 from manyturn.core.errors import InputError
 from manyturn.core.hashing import derive_seed, digest
-from manyturn.core.specs import parse_spec
+from manyturn.core.specs import bracketed, parse_spec
 from manyturn.core.tasks import Task
 from manyturn.core.usercode import load_user_code
 from manyturn.runs.instances import instances_of_env
@@ -37,13 +37,9 @@ def with_split(spec: str, split: str, *, at_most: int | None = None) -> str:
     options = parsed.options | {"split": split}
     if at_most and options.get("n", "").isdecimal():
         options["n"] = str(min(int(options["n"]), at_most))
-    items = [_bracketed(parsed.target)] if parsed.target else []
-    items += [f"{key}={_bracketed(value)}" for key, value in options.items()]
+    items = [bracketed(parsed.target)] if parsed.target else []
+    items += [f"{key}={bracketed(value)}" for key, value in options.items()]
     return f"{parsed.name}:{','.join(items)}"
-
-
-def _bracketed(value: str) -> str:
-    return f"[{value}]" if set(value) & set(",[+=") else value
 
 
 def split_off_fifth(tasks: TaskSet, limit: int) -> tuple[TaskSet, TaskSet]:
