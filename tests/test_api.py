@@ -2,6 +2,7 @@ import asyncio
 import runpy
 import subprocess
 import sys
+import tomllib
 from importlib.metadata import requires
 
 from packaging.requirements import Requirement
@@ -33,6 +34,11 @@ def test_a_run_can_be_extended_while_its_episodes_are_being_read(tmp_path):
     assert len(list(episodes)) == 301
 
 
+def test_python_and_the_command_give_the_version_of_the_project(cli):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    assert mt.__version__ == cli("--version").text == version
+
+
 def test_the_base_install_is_small():
     found, waiting = set(), ["manyturn"]
     while waiting:
@@ -48,4 +54,4 @@ def test_a_missing_extra_is_one_line_that_says_what_to_install(tmp_path):
     command = [sys.executable, "-c", f"{hide}; from manyturn.cli import main; main()", "demo"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
-    assert "pip install '.[local]'" in result.stderr
+    assert "pip install -e '.[local]'" in result.stderr

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from manyturn.envs.conformance import check_env
     from manyturn.models import load_model
 
+    __version__: str
+
 __all__ = [
     "Arm", "Call", "ContextOverflowError", "Decoy", "Ending", "Env", "Episode", "FatalError",
     "InputError", "ManyturnError", "Message", "Model", "ModelError", "NotApplicableError",
@@ -48,6 +50,8 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name in ("credit", "stats"):
             return import_module(f"manyturn.{name}")
+        if name == "__version__":
+            return import_module("importlib.metadata").version("manyturn")
         for home in _HOMES.split() if name in __all__ else ():
             if name in (module := vars(import_module(f"manyturn.{home}"))):
                 return globals().setdefault(name, module[name])

@@ -98,7 +98,7 @@ async def test_python_gets_the_held_out_run_even_inside_a_running_loop(job, tmp_
         (("grpoo", *NAMED), "Did you mean 'grpo'?"),
         (("grpo",), "--set model="),
         (("grpo", *NAMED, "--set", "steps"), "not key=value"),
-        (("grpo", *NAMED), "pip install '.[train]'"),
+        (("grpo", *NAMED), "pip install -e '.[train]'"),
     ],
 )
 def test_bad_input_is_one_line_and_makes_no_folder(cli, monkeypatch, arguments, words):

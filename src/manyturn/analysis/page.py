@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from manyturn.analysis.contrasts import Contrast
-from manyturn.analysis.phrases import MISSING, points, span
+from manyturn.analysis.phrases import MISSING, p_value, points, span
 from manyturn.core.episodes import Episode
 from manyturn.core.messages import Json, Message
 from manyturn.envs.protocols.pressure import PLANTED
@@ -73,7 +73,7 @@ def tables(
                     f"{labels[each.b]} − {labels[each.a]}",
                     points(each.delta, signed=True),
                     span(each.interval, signed=True),
-                    MISSING if each.p is None else "<0.001" if each.p < 0.001 else f"{each.p:.3f}",
+                    p_value(each.p),
                     f"{each.tasks_needed:,}" if each.tasks_needed else MISSING,
                 ]
                 for each in contrasts

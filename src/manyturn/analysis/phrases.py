@@ -51,6 +51,10 @@ def span(interval: Sequence[float] | None, *, signed: bool = False) -> str:
     return " to ".join(points(end, signed=signed) for end in interval) if interval else MISSING
 
 
+def p_value(p: float | None) -> str:
+    return MISSING if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, UnusedCliTokensError
 
+import manyturn
 from manyturn.cli.blame import blame
 from manyturn.cli.check import check
 from manyturn.cli.compare import compare
@@ -29,18 +30,11 @@ from manyturn.cli.tune import tune
 from manyturn.cli.view import view
 from manyturn.core.errors import FatalError, ManyturnError
 
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("manyturn")
-
-
 app = App(
     name="manyturn",
     help="Measure and fix what a language model loses when a request is spread over many turns.",
     help_format="plaintext",
-    version=_version,
+    version=lambda: manyturn.__version__,
     default_parameter=Parameter(negative=(), consume_multiple=False),
     result_action="return_value",
 )

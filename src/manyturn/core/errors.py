@@ -48,7 +48,7 @@ def missing_extra(feature: str, extra: str, error: ImportError) -> InputError:
     """The error to raise when `feature` needs an optional dependency."""
     return InputError(
         f"{feature} needs {error.name or 'a package'}, which is not installed. "
-        f"In your clone of manyturn, run: pip install '.[{extra}]'"
+        f"In your clone of manyturn, run: pip install -e '.[{extra}]'"
     )
 
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from manyturn.analysis.blaming.findings import Blame, Point, Replay
-from manyturn.analysis.blaming.forking import Forks, all_of, wins
+from manyturn.analysis.blaming.forking import Forks, wins
 from manyturn.analysis.blaming.kinds import Diagnoser, from_record, reply_number
 from manyturn.analysis.blaming.search import Search, Trial
 from manyturn.core.episodes import Episode
+from manyturn.core.gathering import all_of
 from manyturn.runs.forks import Change
 from manyturn.stats.drops import HOPELESS
 

@@ -5,17 +5,16 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
 from manyturn.core.episodes import Episode
 from manyturn.core.errors import ManyturnError
+from manyturn.core.gathering import all_of
 from manyturn.runs.budget import tokens_of
 from manyturn.runs.forks import Change
 from manyturn.runs.player import Job, OnReply, Player
-
-T = TypeVar("T")
 
 _FREE_ERRORS = 3
 
@@ -142,13 +141,3 @@ class Forks:
 
 def wins(tries: Iterable[Try]) -> int:
     return sum(each.won for each in tries)
-
-
-async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
-    """A failure waits for the others, whose calls are already being paid for."""
-    results = []
-    for result in await asyncio.gather(*work, return_exceptions=True):
-        if isinstance(result, BaseException):
-            raise result
-        results.append(result)
-    return results

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from manyturn.analysis.blaming.findings import Fact
-from manyturn.analysis.blaming.forking import Forks, Subject, Try, all_of, wins
+from manyturn.analysis.blaming.forking import Forks, Subject, Try, wins
 from manyturn.core.episodes import Episode
+from manyturn.core.gathering import all_of
 from manyturn.core.specs import spec_name
 from manyturn.runs.forks import UNCHANGED, Change
 from manyturn.scorers import scorer_name

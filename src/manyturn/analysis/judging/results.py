@@ -11,7 +11,7 @@ from manyturn.analysis.judging.audit import Audit, position_bias
 from manyturn.analysis.judging.docket import Case, Group
 from manyturn.analysis.judging.sitting import Sitting
 from manyturn.analysis.page import Page, Table, table
-from manyturn.analysis.phrases import MISSING, counted, points, span
+from manyturn.analysis.phrases import MISSING, counted, p_value, points, span
 from manyturn.core.messages import Json
 from manyturn.runs.reader import ArmRecord
 from manyturn.runs.summary import Summary
@@ -166,7 +166,7 @@ class Results:
                     [
                         f"{names[each.b]} − {names[each.a]}",
                         *(points(each.delta, signed=True), span(each.interval, signed=True)),
-                        MISSING if each.p is None else f"{each.p:.3f}".replace("0.000", "<0.001"),
+                        p_value(each.p),
                     ]
                     for each in self._contrasts
                 ],
