@@ -157,7 +157,7 @@ async def check_forkable(plan: Plan) -> None:
             env = make_env(arm.protocol, task, 0, plan.tasks.scorer, user=user, tools=plan.tools)
             silent = arm.protocol.revision and not hasattr(env, "replayable")
             free = not (user and "user" in arm.protocol.wants)
-            check_forkable(env, await _opening(env) if silent and free else None)
+            check_env_replayable(env, await _opening(env) if silent and free else None)
 
 
 def check_sessions(*models: NamedModel | None) -> None:
@@ -170,7 +170,7 @@ def check_sessions(*models: NamedModel | None) -> None:
             )
 
 
-def check_forkable(env: Env, step: Step | None) -> None:
+def check_env_replayable(env: Env, step: Step | None) -> None:
     try:
         check_replayable(env, step)
     except InputError as error:

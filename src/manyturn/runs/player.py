@@ -21,7 +21,14 @@ from manyturn.core.tasks import Task
 from manyturn.envs.making import make_env
 from manyturn.envs.speaking import Spoken
 from manyturn.runs.budget import Budget
-from manyturn.runs.forks import UNCHANGED, Change, Fork, branch_name, check_forkable, check_sessions
+from manyturn.runs.forks import (
+    UNCHANGED,
+    Change,
+    Fork,
+    branch_name,
+    check_env_replayable,
+    check_sessions,
+)
 from manyturn.runs.journal import StoreJournal
 from manyturn.runs.judging import Hearing, Judges
 from manyturn.runs.listening import Listener
@@ -121,7 +128,7 @@ class ThisProcess:
             return placed(failed(error), job)
         if job.parent:
             check_sessions(job.arm.model, plan.user)
-            check_forkable(env, Step(tools=_tools_offered(job.parent)))
+            check_env_replayable(env, Step(tools=_tools_offered(job.parent)))
         env = around(env) if around else env
         if voice := job.arm.voice:
             recorded = self._recorder.wrap(voice, voice.identity, job.arm.arm.id)
