@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import sys
 from collections.abc import Mapping
 
 from aiohttp import web
@@ -16,6 +17,8 @@ _STREAM_HEADERS = {
 }
 _SMALL_BYTES = 2**14
 _UNSENT_BYTES = 2**17
+# Conda's Python lacks the name, so Linux's number stands in. Elsewhere the option is refused.
+_NOTSENT_LOWAT = getattr(socket, "TCP_NOTSENT_LOWAT", 25 if sys.platform == "linux" else -1)
 
 
 class ClientLeftError(Exception):
@@ -42,7 +45,7 @@ class Outlet:
         # All that is passed on is also kept, and the system would take megabytes for a slow reader.
         with contextlib.suppress(AttributeError, OSError):  # Windows, or a client that has gone.
             connection: socket.socket = self._request.get_extra_info("socket")
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+            connection.setsockopt(socket.IPPROTO_TCP, _NOTSENT_LOWAT, _UNSENT_BYTES)
 
     async def stream(self, data: bytes, *, last: bool = False) -> None:
         response, transport = self.response, self._request.transport

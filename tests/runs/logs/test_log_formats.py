@@ -221,7 +221,7 @@ FAULTS = {
     ),
     "no messages": (f'{GOOD}\n{{"messages": []}}\n{LAST}', "line 2", "no messages"),
     "too long": (f"{GOOD}\n{json.dumps(chat(*'x' * 5001))}\n{LAST}", "line 2", "5,000 messages"),
-    "too deep": (f'{GOOD}\n{{"messages": {"[" * 9999}\n{LAST}', "line 2", "nested"),
+    "too deep": (f'{GOOD}\n{{"messages": {"[" * 200_000}\n{LAST}', "line 2", "nested"),
     "in an array": (PRETTY.replace('"m"', "m"), "line 14", "Not valid JSON at line 18"),
     "in a packed array": (f"[{GOOD}, 7, {LAST}]", "line 1, record 2", "where a record should be"),
     "stray comma": (f"{HEAD}2,assistant,Yes, sure\n{TAIL}", "line 5", "column 4"),
