@@ -103,6 +103,24 @@ async def test_half_precision_is_batched_and_near_the_model(tiny, passes, dtype)
     assert 0 < (torch.tensor(tokens.logprobs) - exact).abs().mean() < 0.2
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+async def test_half_precision_bears_the_huge_attention_scores_of_qwen2(tmp_path, passes, dtype):
+    rope = {"rope_type": "default", "rope_theta": 1e12}
+    model = save_tiny_model(
+        tmp_path, "qwen2", head_dim=32, rope_parameters=rope, initializer_range=0.1
+    )
+    attention = model.model.layers[0].self_attn
+    for layer in (attention.q_proj, attention.k_proj):  # Adds 65,536 to every product.
+        layer.weight.data[15::32], layer.bias.data[15::32] = 0, 256
+    model.save_pretrained(tmp_path)
+    options = Options(temperature=0, max_tokens=8, logprobs=0)
+    reply = await hf(str(tmp_path), dtype=dtype).reply([Message("user", "Hello")], options)
+    tokens = reply.calls[0].tokens
+    exact = distribution(model, tokens).log_prob(torch.tensor(tokens.ids))
+    assert len(passes) >= len(tokens.ids)
+    assert (torch.tensor(tokens.logprobs) - exact).abs().mean() < 0.02
+
+
 @pytest.mark.parametrize("instructions", [True, False])
 def test_int8_without_its_instructions_is_said_to_be_slow(instructions, monkeypatch, caplog):
     monkeypatch.setattr(loading, "has_int8", lambda: instructions)

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+import torch
 from msgspec.structs import replace
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
@@ -19,7 +20,7 @@ from manyturn.core.errors import FatalError, InputError, ModelError
 from manyturn.core.messages import Message
 from manyturn.models.local import hf
 from support.needs import SMALL_MODEL
-from support.tiny_models import generate, save_tiny_model
+from support.tiny_models import distribution, generate, save_tiny_model
 
 HELLO = [Message("user", "Hello")]
 GREEDY = Options(temperature=0, max_tokens=20, logprobs=0)
@@ -93,6 +94,30 @@ async def test_an_adapter_is_applied_to_its_base(tiny, folder, tmp_path):
     shutil.rmtree(folder)
     with pytest.raises(InputError, match="needs the model"):
         hf(str(tmp_path / "adapter"))
+
+
+async def test_bfloat16_does_not_round_an_adapter_away(folder, tmp_path):
+    """Each weight moves by less than bfloat16 can tell, but all the same way."""
+    base = AutoModelForCausalLM.from_pretrained(folder)
+    mlp = base.model.layers[-1].mlp
+    for layer in (mlp.gate_proj, mlp.up_proj):  # Alike, so that all they pass on is positive.
+        layer.weight.data[:] = mlp.gate_proj.weight.data[0]
+    mlp.down_proj.weight.data[:] = torch.tensor([4.0, -4.0]).repeat(32)  # They cancel.
+    base.save_pretrained(folder)
+    adapted = get_peft_model(base, LoraConfig(target_modules=["down_proj"], r=1, lora_alpha=1))
+    changed = adapted.get_base_model().model.layers[-1].mlp.down_proj
+    changed.lora_A["default"].weight.data[:], changed.lora_B["default"].weight.data[:] = 1, 0.007
+    adapted.save_pretrained(tmp_path / "adapter")
+    model = hf(str(tmp_path / "adapter"), dtype="bfloat16")
+    tokens = (await model.reply(HELLO, GREEDY)).calls[0].tokens
+
+    def error():
+        exact = distribution(adapted, tokens).log_prob(torch.tensor(tokens.ids))
+        return (torch.tensor(tokens.logprobs) - exact).abs().mean()
+
+    with adapted.disable_adapter():
+        without = error()
+    assert error() < without / 2
 
 
 def test_identity_follows_the_weights_and_their_format(folder):

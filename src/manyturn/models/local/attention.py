@@ -49,7 +49,7 @@ class Attention:
         """From [1, heads, tokens, head size] to [1, tokens, heads, head size]."""
         keys, values = next(self._layers)
         query, key, value = (each[0].transpose(0, 1) for each in (query, key, value))
-        keys[self._page, :, :, self._offset] = key
+        keys[self._page, :, :, self._offset] = key.float()
         values[self._page, :, self._offset] = value
         scale = asked.get("scaling") or query.shape[-1] ** -0.5
         kind = query.shape[1], asked.get("sliding_window")
@@ -106,10 +106,10 @@ class _Singles:
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
         spans, heads, size = query.shape
-        weights = (query * scale).reshape(-1, size).index_select(0, self._asker)
+        weights = (query.float() * scale).reshape(-1, size).index_select(0, self._asker)
         scores = _sums(keys, self._key_rows, self._key_bags, weights).view(spans, heads, -1)
         shares = scores.masked_fill_(self._hidden, -torch.inf).softmax(-1)
-        weights = shares.ravel().index_select(0, self._seen)
+        weights = shares.ravel().index_select(0, self._seen).to(values.dtype)
         return _sums(values, self._value_rows, self._value_bags, weights).view(query.shape)
 
 
@@ -117,7 +117,7 @@ class _Run:
     """Several tokens of one conversation, which are worth gathering its pages for."""
 
     def __init__(self, span: Span, pages: Pages, window: int | None) -> None:
-        like = pages.keys[0]
+        like = pages.values[0]
         numbers, first = _visible(span, window)
         self._numbers = torch.tensor(numbers, device=like.device)
         positions = torch.arange(first, span.end, device=like.device)
@@ -126,7 +126,7 @@ class _Run:
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
         heads, size, length = keys.shape[1], keys.shape[2], self._mask.shape[1]
-        keys = keys.index_select(0, self._numbers).permute(1, 0, 3, 2)
+        keys = keys.index_select(0, self._numbers).to(values.dtype).permute(1, 0, 3, 2)
         values = values.index_select(0, self._numbers).transpose(0, 1)
         # Each key head is a batch, since `enable_gqa` with a mask rules out most fast kernels.
         query = torch.unflatten(query.transpose(0, 1), 0, (heads, -1))

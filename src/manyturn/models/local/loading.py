@@ -156,14 +156,22 @@ def load_outline(source: Source) -> Any:
         return _model_class(source).from_config(config, trust_remote_code=False)
 
 
-def load_weights(source: Source, dtype: Any) -> Any:
-    """A plain model on the CPU, with any adapter merged into it."""
+def load_weights(source: Source, dtype: Any, *, plain: bool = False) -> Any:
+    """A model on the CPU, with any adapter merged into it.
+
+    Merging LoRA into 16 bits rounds small changes away, so it stays apart unless `plain`.
+    """
     if source.base:
         from peft import PeftModel
 
-        base = load_weights(source.base, dtype)
+        base = load_weights(source.base, dtype, plain=True)
         adapted = PeftModel.from_pretrained(base, source.name, revision=source.commit)
-        return adapted.merge_and_unload()
+        # Variants of LoRA are slow apart, or need the wrapper.
+        is_lora = adapted.active_peft_config.peft_type == "LORA" and not any(
+            getattr(each, "lora_variant", None) for each in base.modules()
+        )
+        apart = is_lora and not plain and base.dtype != torch.float32
+        return base if apart else adapted.merge_and_unload()
     loaded: Any = _model_class(source).from_pretrained(
         source.name,
         revision=source.commit,

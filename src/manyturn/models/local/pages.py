@@ -7,13 +7,17 @@ from manyturn.models.local.prefixes import PAGE_TOKENS
 
 
 class Pages:
-    """Keys lie transposed, so that attention reads both keys and values as weighted rows."""
+    """Keys lie transposed, so that attention reads both keys and values as weighted rows.
+
+    Keys are float32, and so then are their scores. Qwen2's reach thousands, which 16 bits garble.
+    """
 
     def __init__(self, layers: int, heads: int, head_size: int, like: Tensor) -> None:
         self.heads, self.head_size = heads, head_size
-        self.keys = [like.new_empty(0, heads, head_size, PAGE_TOKENS) for _ in range(layers)]
+        exact = like.float()
+        self.keys = [exact.new_empty(0, heads, head_size, PAGE_TOKENS) for _ in range(layers)]
         self.values = [like.new_empty(0, heads, PAGE_TOKENS, head_size) for _ in range(layers)]
-        self.bytes_per_page = 2 * layers * heads * head_size * PAGE_TOKENS * like.itemsize
+        self.bytes_per_page = layers * heads * head_size * PAGE_TOKENS * (4 + like.itemsize)
         self.limit = 0
         """Growth stops here, unless more is asked for."""
 
@@ -31,5 +35,5 @@ class Pages:
     def copy(self, source: int, target: int) -> None:
         """Copy one page."""
         self.reach(target + 1)
-        layers = self.keys + self.values
-        torch._foreach_copy_([each[target] for each in layers], [each[source] for each in layers])
+        for kind in (self.keys, self.values):
+            torch._foreach_copy_([each[target] for each in kind], [each[source] for each in kind])

@@ -112,8 +112,9 @@ class Weights:
             (folder / "generation_config.json").unlink(missing_ok=True)
 
     def _read(self) -> Any:
+        dtype = self.dtype if self._lora else torch.float32
         with loading.quiet():
-            model = loading.load_weights(self._source, self.dtype if self._lora else torch.float32)
+            model = loading.load_weights(self._source, dtype, plain=True)
         return model.to(self.device).eval()
 
     def _autocasting(self, model: Any) -> Any:
