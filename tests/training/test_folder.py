@@ -329,3 +329,14 @@ def test_the_stored_format_still_resumes(job, out, tiny):
         assert folder.restore(learner) == [{"step": 1, "score": 0.5}]
         assert all((weight == 0.25).all() for weight in policy.parameters().values())
         assert [int(each["step"]) for each in learner.state_dict()["moments"].values()] == [1] * 4
+
+
+def test_a_lack_of_memory_is_not_blamed_on_the_checkpoint(job, monkeypatch):
+    def fill(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    train(job, 1)
+    for owner, name in ((Counter, "load_state_dict"), (torch, "load")):
+        monkeypatch.setattr(owner, name, fill)
+        with pytest.raises(torch.OutOfMemoryError):
+            resumed(job)

@@ -248,6 +248,21 @@ def test_bfloat16_is_about_as_close_to_float32_as_unpacked(tmp_path, way, small_
     assert 1e-4 < error(take_gradient(model), gradient) < 2 * plain
 
 
+def test_waiting_passes_share_the_weights_that_autocast_has_rounded(tmp_path):
+    model, copies = save_tiny_model(tmp_path), {}
+    model.model.forward = torch.autocast("cpu", torch.bfloat16)(model.model.forward)
+    packer, rows = Packer(model, tokens_per_pass=10), [Row(tuple(range(4, 55)), 1)]
+
+    def keep(tensor):
+        if tensor.shape == (64, 32):  # The weight of a `down_proj`.
+            copies[tensor.data_ptr()] = tensor
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        packer.backward(rows, head_for(rows), loss)
+    assert (len(packer.plan(rows)), len(copies)) == (5, len(model.model.layers))
+
+
 def test_a_thousand_turns(llama):
     """Each reply is dropped from the next prompt, so the tree forks at every turn."""
     history = tuple(4 + turn % 200 for turn in range(1000))

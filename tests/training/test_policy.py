@@ -299,7 +299,26 @@ async def test_what_is_saved_loads_everywhere_and_can_be_trained_on(tmp_path, fi
     assert tokens.ids == generate(model, tokens.prompt_ids, 10)
 
 
-def test_the_launchers_device_wins_over_auto_only(tiny):
+def test_each_process_takes_its_own_gpu_unless_the_spec_names_one(tiny, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        loading, "choose_device", lambda name: asked.append(name) or torch.device("cpu")
+    )
+    for device in ("cuda", "cuda:0"):
+        with loaded(f"{tiny.folder},device={device}", Team(device="cuda:1")):
+            pass
+    assert asked == ["cuda:1", "cuda:0"]
+
+
+async def test_running_out_of_memory_is_explained(tiny):
+    with Policy(recipe_for(tiny.folder), Team()) as policy:
+        with pytest.raises(FatalError, match="Lower tokens_per_pass"):
+            await policy.run(torch.empty, 2**58)
+        with pytest.raises(RuntimeError, match="negative"):
+            await policy.run(torch.empty, -1)
+
+
+def test_the_launchers_device_wins_over_auto_but_not_the_cpu(tiny):
     launched = Team(device="mps" if torch.cuda.is_available() else "cuda:1")
     with loaded(f"{tiny.folder},device=cpu", launched) as policy:
         assert policy.device.type == "cpu"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from manyturn.core.errors import InputError, describe, newer_format
+from manyturn.models.local.memory import is_out_of_memory
 from manyturn.training.model.durable import PARTIAL, replacing
 from manyturn.training.samples import Figures
 
@@ -65,6 +66,8 @@ class Checkpoints:
         except pickle.UnpicklingError as error:  # Its own text advises to trust the file.
             raise self.unusable(step, "it holds more than plain data") from error
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             raise self.unusable(step, describe(error)) from error
         raise newer_format(path, version, FORMAT_VERSION)
 

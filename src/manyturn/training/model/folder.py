@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec.structs import replace
 
 from manyturn.core.errors import InputError, ManyturnError, describe
+from manyturn.models.local.memory import is_out_of_memory
 from manyturn.runs.database import explained, sole_writer
 from manyturn.runs.training_folder import RECORD, ROLLOUTS
 from manyturn.training.model.checkpoints import Checkpoints
@@ -76,6 +77,8 @@ class Folder:
         try:
             learner.load_state_dict(state)
         except (LookupError, ValueError, TypeError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise
             raise self._checkpoints.unusable(self._step, describe(error)) from error
         return history
 

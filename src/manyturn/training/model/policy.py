@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from manyturn.core.errors import FatalError, ManyturnError, describe
 from manyturn.core.hashing import digest
-from manyturn.models.local.memory import give_memory_back
+from manyturn.models.local.memory import give_memory_back, is_out_of_memory
 from manyturn.models.local.torch_thread import TorchThread
 from manyturn.models.local.worker import Worker
 from manyturn.runs.named_models import NamedModel
@@ -62,7 +62,16 @@ class Policy:
 
     async def run(self, function: Callable[..., T], *args: Any) -> T:
         """Call a function on the policy's thread. While it samples, that is between two tokens."""
-        return await self._thread.run(function, *args)
+        try:
+            return await self._thread.run(function, *args)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            cause = ". ".join(describe(error).partition("\n")[0].split(". ")[:2]).rstrip(".")
+            raise FatalError(
+                f"Training ran out of memory ({cause}). Lower tokens_per_pass or set "
+                "checkpoint_activations=true, and resume; or start again with lora=true."
+            ) from error
 
     def check_interrupt(self) -> None:
         """Within `run`, raise if its caller has been cancelled."""
@@ -85,8 +94,9 @@ class Policy:
             return computing_dtype(self._settings.dtype, self._settings.device)
 
     def load(self) -> None:
-        device = self._settings.device
-        device = self._team.device or device if device == "auto" else device
+        device, dealt = self._settings.device, self._team.device
+        if dealt and device in ("auto", dealt.partition(":")[0]):
+            device = dealt
         with self._loading():
             self._thread.download(self.source.fetch_weights)
             from manyturn.training.model.weights import Weights

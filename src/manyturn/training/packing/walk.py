@@ -54,6 +54,9 @@ class Walk:
         with ExitStack() as stack:
             # Autocast would hand weights that it cast without a gradient to a later call.
             stack.callback(torch.clear_autocast_cache)
+            # Changes nothing but that cache's life: else each waiting pass holds its own copy.
+            kind = self._device.type
+            stack.enter_context(torch.autocast(kind, enabled=torch.is_autocast_enabled(kind)))
             stack.enter_context(torch.set_grad_enabled(loss is not None))
             if self._last:
                 stack.enter_context(attending(self._model, IMPLEMENTATION))
