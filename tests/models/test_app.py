@@ -30,6 +30,10 @@ def load(tmp_path, source):
         "def app(messages): return messages[-1]['content'] + '!'",
         "async def app(messages): return {'role': 'assistant', 'content': 'hi!'}",
         "def app(messages): return [*messages, {'content': '<think>a</think>hi!'}]",
+        "def app(messages): return [{'role': 'system', 'content': 'Mine.'}, *messages, 'hi!']",
+        "def app(messages): yield from ('<think>a</think>h', None, 'i!')",
+        "async def app(messages):\n    yield 'hi'\n    yield '!'",
+        "class app:\n    async def chat(self, messages): yield 'hi!'",
         "def app(m, temperature=None): return 'hi' + '!' * int(temperature)",
         "class app:\n    async def __call__(self, messages): return 'hi!'",
         "class Bot:\n    async def __call__(self, messages): return 'hi!'\napp = Bot()",
@@ -69,6 +73,10 @@ async def test_an_app_cannot_change_the_record(tmp_path):
         ("return {'answer': 1}", "Return text"),
         ("return messages", "must end with an assistant message"),
         ("raise KeyError('k')", r"KeyError.*app.py, line 2"),
+        ("yield 'half'; raise KeyError('k')", r"KeyError.*app.py, line 2"),
+        ("yield {'content': 'a'}", "Yield pieces of text"),
+        ("return {'content': 'a', 'source': object()}", "must be valid JSON"),
+        ("return chr(0xD83D)", "must be valid JSON"),
         ("raise SystemExit", "SystemExit"),
     ],
 )
@@ -118,3 +126,9 @@ def test_a_broken_session_is_started_again_only_if_declared_replayable(tmp_path)
 def test_a_bare_address_is_refused_with_the_way_to_name_its_model():
     with pytest.raises(mt.InputError, match="openai:NAME@URL"):
         mt.load_model("http://127.0.0.1:1/v1")
+
+
+async def test_an_app_that_returns_a_trimmed_conversation_repeats_none_of_it(tmp_path):
+    history = (*HELLO, mt.Message("assistant", "a")) * 2 + HELLO
+    reply = await load(tmp_path, "def app(m): return [*m[-3:], 'b']").reply(history, mt.Options())
+    assert (reply.message.text, reply.trace) == ("b", ())

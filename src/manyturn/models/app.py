@@ -3,7 +3,7 @@
 import copy
 import inspect
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from manyturn.core.calls import Options, Reply
@@ -13,6 +13,7 @@ from manyturn.core.errors import (
     InputError,
     ModelError,
 )
+from manyturn.core.hashing import digest
 from manyturn.core.interfaces import Model
 from manyturn.core.messages import Message, split_reasoning
 from manyturn.core.usercode import call_user_code, describe_user_error, load_user_code
@@ -61,6 +62,8 @@ class App:
         started = time.perf_counter()
         try:
             result = await call_user_code(await self._function(options), history, **settings)
+            if isinstance(result, Iterator | AsyncIterator):
+                result = await _joined(result)
         except (ContextOverflowError, FatalError):
             raise
         except Exception as error:
@@ -88,10 +91,15 @@ class App:
     def _read(self, result: Any, history: Sequence[Message]) -> list[Message]:
         items = list(result) if isinstance(result, list | tuple) else [result]
         messages = [self._message(item) for item in items]
-        if messages[: len(history)] == list(history):  # Many agents return the whole conversation.
-            del messages[: len(history)]
+        # Many agents return the whole conversation, trimmed or behind a system prompt of their own.
+        if history and history[-1] in messages:
+            del messages[: len(messages) - messages[::-1].index(history[-1])]
         if not messages or messages[-1].role != "assistant":
             raise ModelError(f"What {self.name} returns must end with an assistant message.")
+        try:
+            digest(messages)
+        except (TypeError, UnicodeError) as error:
+            raise ModelError(f"What {self.name} returns must be valid JSON ({error}).") from error
         return messages
 
     def _message(self, item: Any) -> Message:
@@ -107,6 +115,18 @@ class App:
             f"{self.name} returned {item!r:.80}. "
             "Return text, an OpenAI-style message with `content`, or a list of such messages."
         )
+
+
+async def _joined(stream: Iterator[Any] | AsyncIterator[Any]) -> str:
+    """The reply of an app that yields it in pieces. A delta without text is `None`."""
+    if isinstance(stream, AsyncIterator):
+        pieces = [piece async for piece in stream]
+    else:
+        pieces = await call_user_code(list, stream)
+    for piece in pieces:
+        if not isinstance(piece, str | None):
+            raise TypeError(f"it yielded {piece!r:.80}. Yield pieces of text")
+    return "".join(filter(None, pieces))
 
 
 def _method_name(app: Any, name: str) -> str:
