@@ -98,7 +98,7 @@ def test_a_wrong_key_stops_the_run_and_is_stored_nowhere(cli, tmp_path, monkeypa
 def test_a_wrong_address_stops_the_run(cli, tmp_path):
     port = closed_port()
     result = eval_on(cli, tmp_path, f"http://127.0.0.1:{port}/v1", 500)
-    assert result.status == 3
+    assert (result.status, result.out) == (3, "")
     assert "Stopped" in result.err and str(port) in result.err
 
 

@@ -82,7 +82,7 @@ def evaluate(
 
 
 def play_and_report(*arguments: Any, out: Path, as_json: bool = False, **settings: Any) -> Exit:
-    """Evaluate, then print the report however the run ended."""
+    """Evaluate, then print the report however the run ended, unless it stopped with nothing."""
     from manyturn import api
     from manyturn.analysis.report import analyse
     from manyturn.cli.loop import run_loop
@@ -94,7 +94,8 @@ def play_and_report(*arguments: Any, out: Path, as_json: bool = False, **setting
         if stopped and not out.exists():
             return Exit.INCOMPLETE
         analysis = analyse(out)
-        print_analysis(analysis, as_json=as_json)
+        if as_json or not stopped or any(arm.ran for arm in analysis.arms):
+            print_analysis(analysis, as_json=as_json)
     finally:
         if stopped:
             notify(stopped)
