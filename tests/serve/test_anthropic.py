@@ -182,6 +182,9 @@ async def test_an_openai_client_runs_a_tool_loop_and_the_signature_goes_back(pro
         "tool_choice": "required",
         "parallel_tool_calls": False,
         "presence_penalty": 0,
+        "verbosity": "low",
+        "service_tier": "flex",
+        "metadata": {"user_id": "u", "session": "s"},
         "extra_body": {"top_k": 3},
     }
     if stream:
@@ -195,7 +198,8 @@ async def test_an_openai_client_runs_a_tool_loop_and_the_signature_goes_back(pro
     await completions.create(**ASK | {"messages": [*HI, choice.message, result]})
     first, second = running.upstream.requests
     assert first["tool_choice"] == {"type": "any", "disable_parallel_tool_use": True}
-    assert first.keys() - {"stream"} == {*ASK, "tools", "tool_choice", "top_k"}
+    assert first.keys() - {"stream"} == {*ASK, "tools", "tool_choice", "top_k", "metadata"}
+    assert first["metadata"] == {"user_id": "u"}
     assert second["messages"][1]["content"] == BLOCKS
 
 
@@ -224,3 +228,23 @@ async def test_other_models_refuse_anthropics_client_in_its_own_format(proxy):
     with pytest.raises(anthropic.NotFoundError, match="needs an anthropic: model") as raised:
         await running.anthropic.messages.create(**ASK)
     assert raised.value.body["error"]["type"] == "not_found_error"
+
+
+@pytest.mark.parametrize(("reason", "sequence"), [("pause_turn", None), ("stop_sequence", "END")])
+async def test_a_kept_draft_is_streamed_with_the_servers_ending_and_usage(proxy, reason, sequence):
+    usage = {"input_tokens": 5, "cache_creation_input_tokens": 1000, "output_tokens": 2}
+    whole = WHOLE | {"stop_reason": reason, "stop_sequence": sequence, "usage": usage}
+    running = await proxy(lambda _: whole, "keeps_first_draft", spec=SPEC)
+    async with running.anthropic.messages.stream(**ASK) as stream:
+        message = await stream.get_final_message()
+    assert (message.stop_reason, message.stop_sequence) == (reason, sequence)
+    assert message.usage.model_dump().items() >= usage.items()
+
+
+async def test_an_openai_client_knows_an_overflow_by_its_usual_code(proxy):
+    error = {"type": "invalid_request_error", "message": "prompt is too long: 3 tokens > 2"}
+    body = {"type": "error", "error": error}
+    running = await proxy(lambda _: web.json_response(body, status=400), spec=SPEC)
+    with pytest.raises(openai.BadRequestError, match="3 tokens > 2") as raised:
+        await running.openai.chat.completions.create(**ASK)
+    assert raised.value.code == "context_length_exceeded"

@@ -11,6 +11,7 @@ from aiohttp import web
 
 import manyturn as mt
 from manyturn.serve import outlet
+from manyturn.serve.recorder import Recording
 from support.servers import chunk, closed_port, completion, event, failure
 
 HI = [{"role": "user", "content": "hi"}]
@@ -252,3 +253,12 @@ async def test_many_streams_at_once_each_get_their_own_reply(proxy):
     running = await proxy(echo, "drops_opening")
     got = await asyncio.gather(*(running.post("", "", f"n{i}.", stream=True) for i in range(200)))
     assert all(f"N{i}.".encode() in each.body for i, each in enumerate(got))
+
+
+async def test_a_stream_of_parts_and_then_text_is_whole_and_so_is_its_record(proxy, tmp_path):
+    parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "a"}]
+    items = [chunk({"content": parts}), chunk({"content": "b"}), chunk({}, "stop"), "[DONE]"]
+    running = await proxy(lambda _: items, recording=Recording(tmp_path / "r.db"))
+    assert (await running.post(stream=True)).body == raw(items)
+    await running.stop()
+    assert [each.messages[-1].text for each in mt.open_run(tmp_path / "r.db").episodes()] == ["ab"]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 
 import openai
 import pytest
@@ -190,3 +191,33 @@ async def test_eval_through_the_proxy_scores_as_eval_with_the_strategy(proxy, tm
     assert scores == [0, 0.75, 0.75]
     merged = [each.messages for each in direct.episodes() if each.arm.context == "merge"]
     assert merged == [each.messages for each in served.episodes()]
+
+
+async def test_a_strategy_that_reads_logprobs_works_with_a_server_that_knows_no_token_ids(proxy):
+    answer, token = completion("ok"), {"token": "ok", "logprob": -0.1}
+    answer["choices"][0]["logprobs"] = {"content": [token | {"top_logprobs": [token]}]}
+    running = await proxy(
+        lambda b: (
+            failure(400, "Unrecognized: return_token_ids") if "return_token_ids" in b else answer
+        ),
+        context="ergo",
+    )
+    assert (await running.post("a", "b", "c")).headers["x-manyturn-context"] == "unchanged"
+    assert running.upstream.requests[0]["logprobs"]
+
+
+async def test_a_helpers_tokens_count_when_the_client_leaves(proxy):
+    stalled = [chunk({"content": "a"}), threading.Event()]
+    running = await proxy(lambda b: stalled if b.get("stream") else costing("a", 7), "asks_helper")
+    stream = await running.openai.chat.completions.create(model="m", messages=HI, stream=True)
+    await stream.close()
+    await running.until(lambda: not running.server.proxy.metrics.in_flight)
+    assert (await running.metrics())["tokens_total", "strategy", "prompt"] == 7
+
+
+async def test_a_kept_draft_is_streamed_with_its_logprobs_if_the_client_asked(proxy):
+    answer = completion("ok")
+    answer["choices"][0]["logprobs"] = {"content": [{"token": "ok", "logprob": -0.1}]}
+    running = await proxy(lambda _: answer, "keeps_first_draft")
+    for asked in (True, False):
+        assert (b"-0.1" in (await running.post(stream=True, logprobs=asked)).body) == asked

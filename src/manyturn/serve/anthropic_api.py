@@ -116,7 +116,7 @@ class AnthropicEvents:
             events += self._delta("text_delta", text=Message.from_dict({"role": ""} | delta).text)
         return events
 
-    def end(self, message: Message, call: Call) -> bytes:
+    def end(self, message: Message, call: Call, answer: dict[str, Json]) -> bytes:
         blocks = write_blocks(message)
         events = [self._opening]
         if self._in_text:
@@ -124,7 +124,10 @@ class AnthropicEvents:
             blocks = [block for block in blocks if block["type"] != "text"]
         for block in blocks:
             events += [*self._whole(block), self._stop()]
-        last = _event("message_delta", delta=_ending(message, call), usage=_usage(call.usage))
+        ending = {key: answer.get(key) or ours for key, ours in _ending(message, call).items()}
+        last = _event(
+            "message_delta", delta=ending, usage=answer.get("usage") or _usage(call.usage)
+        )
         return b"".join([*events, last, _event("message_stop")])
 
     def _whole(self, block: dict[str, Json]) -> Iterator[bytes]:

@@ -40,8 +40,8 @@ class Events(Protocol):
     def piece(self, delta: dict[str, Json]) -> bytes:
         """The events for an OpenAI-style delta."""
 
-    def end(self, message: Message, call: Call) -> bytes:
-        """The events that close a finished reply."""
+    def end(self, message: Message, call: Call, answer: dict[str, Json]) -> bytes:
+        """The events that close a finished reply. `answer` is the server's, if it came whole."""
 
 
 class Dialect(Protocol):

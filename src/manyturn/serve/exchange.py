@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from manyturn.context.guarding.verdicts import Verdict, gravest
 from manyturn.core.calls import Call, Reply
 from manyturn.core.messages import Json, Message
+from manyturn.models.http.answer import decode_leniently
 from manyturn.models.http.wire import as_delta
 from manyturn.runs.budget import tokens_of
 from manyturn.serve.dialect import Chat, Dialect, Events, final_call
@@ -83,18 +84,19 @@ class Exchange:
         extra = [each for each in reply.calls or self.calls if each is not call]
         if self.guarded == "blocked":  # The call is the draft's, and its token ids spell it.
             call = replace(call, finish="content_filter", tokens=None)
+        source = self._source(reply.message)
+        body = source.body if source else b""
         if not self.chat.streamed:
-            source = self._source(reply.message)
-            body = source.body if source else b""
             body = body or self.dialect.body(self.chat, self._model_name, reply.message, call)
             return await self.outlet.send(200, body, self._headers(source, extra))
         if self.relayed and self.streamed:
             events = self.streamed.last_events
-        elif self._events:
-            events = self._events.end(reply.message, call)
-        else:  # An app, which does not stream.
-            writer = self._begin_events(self._source(reply.message), extra)
-            events = writer.piece(as_delta(reply.message)) + writer.end(reply.message, call)
+        else:
+            events, writer = b"", self._events
+            if writer is None:  # An app, which does not stream.
+                writer = self._begin_events(source, extra)
+                events = writer.piece(as_delta(reply.message))
+            events += writer.end(reply.message, call, decode_leniently(body) if body else {})
         if (tokens := sum(map(tokens_of, extra))) != self._told_tokens:
             events = f": {EXTRA_TOKENS}: {tokens}\n\n".encode() + events
         return await self.outlet.stream(events, last=True)

@@ -91,11 +91,14 @@ class OpenAIEvents:
         delta, self._opening = self._opening | delta, {}
         return self._event(choices=[{"index": 0, "delta": delta, "finish_reason": None}])
 
-    def end(self, message: Message, call: Call) -> bytes:
+    def end(self, message: Message, call: Call, answer: dict[str, Json]) -> bytes:
         # Signed thinking must come back with the next request, and no delta carries it.
         blocks = None if self._has_blocks else message.extra.get(BLOCKS_FIELD)
         last = {"index": 0, "delta": given(**{BLOCKS_FIELD: blocks})}
-        events = self._event(choices=[last | _ending(self._chat, message, call)])
+        last |= _ending(self._chat, message, call)
+        if answer and self._chat.options.logprobs is not None:
+            last["logprobs"] = answer["choices"][0].get("logprobs")
+        events = self._event(choices=[last])
         if call.usage and (self._chat.fields.get("stream_options") or {}).get("include_usage"):
             events += self._event(choices=[], usage=_usage(call.usage))
         return events + b"data: [DONE]\n\n"

@@ -147,10 +147,12 @@ class Proxy:
         token = current.set(exchange)
         try:
             reply = await self._reply(exchange)
-        except Exception as error:
+        except BaseException as error:
+            self.metrics.count_calls(exchange.calls)  # Paid for, even if the client has left.
+            if not isinstance(error, Exception):
+                raise
             if exchange.outlet.left:
                 raise ClientLeftError from error
-            self.metrics.count_calls(exchange.calls)
             return await self._fail(exchange, error)
         finally:
             current.reset(token)
@@ -188,8 +190,11 @@ class Proxy:
         return Reply(reply.message, tuple(exchange.calls), reply.trace)
 
     async def _fail(self, exchange: Exchange, error: Exception) -> int:
-        verbatim = self._upstream.relays(exchange.dialect) and not exchange.chat.streamed
+        relays = self._upstream.relays(exchange.dialect)
+        verbatim = relays and not exchange.chat.streamed
         refusal = refusal_for(error, verbatim=verbatim and not self._blocks)
+        if not relays:  # The body is in the other format, without the codes that the client knows.
+            refusal.body = b""
         if self._blocks and exchange.strategy_error:
             refusal = RefusalError(503, "The reply could not be checked. The proxy's log says why.")
         elif self._blocks:  # Some servers put the failed draft in the body of an error.

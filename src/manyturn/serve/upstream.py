@@ -112,6 +112,7 @@ def _with_settings(
     before, after = (wire.request((), each) | each.extra for each in (asked, wanted))
     changes = {name: value for name, value in after.items() if before.get(name) != value}
     dropped = before.keys() - after.keys()
+    changes.pop("return_token_ids", None)  # Strict servers refuse it, and only training needs it.
     if "max_tokens" in changes and "max_completion_tokens" in fields:
         changes["max_completion_tokens"] = changes.pop("max_tokens")
     return {name: value for name, value in fields.items() if name not in dropped} | changes

@@ -225,3 +225,9 @@ def test_only_a_chunk_of_plain_text_takes_the_short_cut(top, choice):
     assert stream.add_text(json.dumps({"choices": [plain]}).encode()) == {"content": "a"}
     assert stream.add_text(json.dumps({"choices": [plain | choice]} | top).encode()) is None
     assert stream.body()["choices"][0]["message"]["content"] == "aa"
+
+
+async def test_thinking_that_only_the_total_counts_is_output():
+    usage = {"prompt_tokens": 15, "completion_tokens": 9, "total_tokens": 800}
+    reply, _ = await exchange(completion("a", usage=usage))
+    assert reply.calls[0].usage == Usage(15, 785, reasoning_tokens=776)

@@ -32,15 +32,20 @@ _TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _OPENAI_ONLY = {
     "frequency_penalty",
     "logit_bias",
+    "modalities",
     "parallel_tool_calls",
+    "prediction",
     "presence_penalty",
     "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
     "reasoning_effort",
     "response_format",
     "return_token_ids",
     "safety_identifier",
     "store",
     "user",
+    "verbosity",
 }
 
 
@@ -69,6 +74,12 @@ class AnthropicWire:
 
     def fields(self, extra: dict[str, Json]) -> dict[str, Json]:
         fields = {name: value for name, value in extra.items() if name not in _OPENAI_ONLY}
+        # Both formats have these two, and each takes other values.
+        if fields.get("service_tier") not in ("auto", "standard_only"):
+            fields.pop("service_tier", None)
+        match fields.pop("metadata", None):
+            case {"user_id": user}:
+                fields["metadata"] = {"user_id": user}
         match extra.get("tool_choice"):
             case str(word):
                 fields["tool_choice"] = {"type": _TOOL_CHOICES.get(word, word)}

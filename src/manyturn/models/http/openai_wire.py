@@ -118,6 +118,8 @@ class OpenAIStream:
         for piece in delta.get("tool_calls") or ():
             _merge(self._call_of(piece), piece)
         said = {key: value for key, value in delta.items() if key != "tool_calls"}
+        if isinstance(parts := said.get("content"), list):  # Thinking may come as a part.
+            said["content"] = "".join(part.get("text", "") for part in parts)
         kept = {key: choice.get(key) for key in ("logprobs", "token_ids", "error")}
         _merge(self._choice, {"message": said, **kept})
         if choice.get("finish_reason"):
@@ -240,11 +242,14 @@ def _usage(body: dict[str, Json]) -> Usage | None:
         return None
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
     cost = usage.get("cost")
+    prompt, completion = count(usage["prompt_tokens"]), count(usage.get("completion_tokens"))
+    # Some servers count thinking in the total alone, and it is paid for as output.
+    hidden = max(0, count(usage.get("total_tokens")) - prompt - completion)
     return Usage(
-        count(usage["prompt_tokens"]),
-        count(usage.get("completion_tokens")),
+        prompt,
+        completion + hidden,
         count(cached or (body.get("timings") or {}).get("cache_n")),
-        count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens")),
+        count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens")) or hidden,
         float(cost) if isinstance(cost, int | float) and math.isfinite(cost) else None,
     )
 
