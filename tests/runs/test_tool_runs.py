@@ -90,6 +90,31 @@ def test_a_call_that_a_kill_cut_short_is_run_again_only_if_declared_harmless(cli
     assert (again.status, refunds(), len(json.loads(again.out)["arms"])) == (0, "1212", 1)
 
 
+def test_a_replayable_reading_of_the_world_does_not_lead_a_resume_to_act_again():
+    paid, outages = [], [mt.ModelError("The server is down.")]
+
+    def balance() -> int:
+        return 100 - sum(paid)
+
+    def refund(amount: int):
+        paid.append(amount)
+
+    def policy(messages):
+        if len(messages) == 1:
+            return calling(call("balance"))
+        if len(messages) == 3:
+            return calling(call("refund", amount=int(messages[-1].text) // 2))
+        if outages:
+            raise outages.pop()
+        return "3"
+
+    balance.replayable = True
+    for status in ("error", "done"):
+        settings = {"tools": [balance, refund], "protocols": ["full"], "out": "run.db"}
+        (episode,) = mt.evaluate("tasks.jsonl", FakeModel(policy), **settings).episodes()
+        assert (episode.status, paid) == (status, [50])
+
+
 def test_after_a_kill_a_class_of_plain_data_goes_on_from_its_recorded_state(cli):
     resumed, _ = killed_then_resumed(cli, "before-reply-2", "py:bank.py:Bank")
     assert (resumed.status, refunds()) == (0, "12")

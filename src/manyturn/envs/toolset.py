@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,7 +22,10 @@ from manyturn.envs.tools.own import class_kit, kit_of, py, source_revision
 from manyturn.envs.tools.server import mcp
 from manyturn.envs.tools.station import Journal, Station
 from manyturn.envs.tools.toolbox import Kit, Tool
-from manyturn.scorers import SCORERS
+from manyturn.scorers import SCORERS, scorer_name
+from manyturn.scorers.actions.calls import expected_calls
+
+log = logging.getLogger("manyturn")
 
 ToolSource: TypeAlias = str | Callable[..., Any] | Sequence[str | Callable[..., Any]]
 
@@ -65,15 +69,15 @@ class Toolset:
         if not any(link.kits for link in links):
             return None
         limits, faults = _settings(links)
-        stations = [
-            Station(
-                kit.make(task, seed),
-                limits,
-                journal,
-                digest(link.identity, place, task if kit.reads_task else None) if journal else "",
-            )
+        made = [
+            (kit.make(task, seed), (link.identity, place, task if kit.reads_task else None))
             for link in links
             for place, kit in enumerate(link.kits)
+        ]
+        journal = None if all(toolbox.replayable for toolbox, _ in made) else journal
+        stations = [
+            Station(toolbox, limits, journal, digest(*identity) if journal else "")
+            for toolbox, identity in made
         ]
         injector = Injector(faults, limits, fault_seed) if faults else None
         known = [tool for link in links for kit in link.kits for tool in kit.tools or ()]
@@ -100,6 +104,13 @@ class Toolset:
         for spec in {task.scorer for task in tasks if spec_name(task.scorer or "") == "ask-or-act"}:
             for name in set(SCORERS.find(spec or "").options.get("writes", ())) - names:
                 raise InputError(f"{spec} names {name!r}, which is no tool. {suggest(name, names)}")
+        checks = [each for task in tasks for each in task.checks() if scorer_name(each) == "calls"]
+        # Not refused, as an app may have further tools of its own.
+        if unknown := {call.name for each in checks for call in expected_calls(each)} - names:
+            name = min(unknown)
+            log.warning(
+                f"An answer expects a call of {name!r}, which is no tool. {suggest(name, names)}"
+            )
 
     def _revision(self, link: _Link, task: Task) -> str:
         if link.identity not in self._revisions:

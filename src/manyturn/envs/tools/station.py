@@ -43,9 +43,10 @@ class Station:
         self, toolbox: Toolbox, limits: Limits, journal: Journal | None, identity: str
     ) -> None:
         self._toolbox, self._limits, self._identity = toolbox, limits, identity
-        self._journal = None if toolbox.replayable else journal
         self.replayable = toolbox.replayable
         self.stateless: bool = getattr(toolbox, "stateless", False)
+        # Another result on resume would lead the model to other calls, of tools that do act.
+        self._journal = journal if self.stateless or not self.replayable else None
         self._calls = 0
         self._behind = False
         """Whether the toolbox missed a call, whose result came from the journal."""
@@ -66,7 +67,8 @@ class Station:
             return await self._live(tool, arguments)
         self._calls += 1
         key = digest(_FORMAT, self._identity, self._calls, tool.name, arguments)
-        if (found := await self._journal.find(key)) is None:
+        found = await self._journal.find(key)
+        if found is None or (self.replayable and "text" not in found):
             return await self._first_time(self._journal, key, tool, arguments)
         if "text" not in found:
             raise ManyturnError(
@@ -89,8 +91,10 @@ class Station:
                 f"it again would repeat whatever they did; {_REMEDY}"
             )
 
+        harmless = tool.read_only or self.replayable
+
         async def run_and_save() -> Result:
-            if not tool.read_only:
+            if not harmless:
                 await journal.save({key: {"begun": True}})
             result = await self._live(tool, arguments)
             # Under a key of its own, a state that has not changed is stored only once.
@@ -99,7 +103,7 @@ class Station:
             await journal.save({key: result._asdict() | {"restorable": restorable}} | state)
             return result
 
-        if tool.read_only:
+        if harmless:
             return await run_and_save()
         work = asyncio.create_task(run_and_save())
         try:

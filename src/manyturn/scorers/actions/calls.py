@@ -9,7 +9,7 @@ from manyturn.core.episodes import Score
 from manyturn.core.errors import InputError, ManyturnError
 from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
-from manyturn.scorers.actions.trace import Made, calls_made, json_answer, same
+from manyturn.scorers.actions.trace import Made, calls_made, json_answer, last_turn, same
 from manyturn.scorers.pairing import pairing
 
 MAX_EXPECTED = 200
@@ -37,10 +37,12 @@ class Calls:
     partial: bool = False
 
     def check(self, task: Task) -> None:
-        _expected(task)
+        expected_calls(task)
 
     async def score(self, task: Task, messages: Sequence[Message], state: Json) -> Score:
-        expected, every = _expected(task), calls_made(messages)
+        is_a_turns_check = not (task.shards or task.protocol)
+        every = calls_made(last_turn(messages) if is_a_turns_check else messages)
+        expected = expected_calls(task)
         last_success = {call.name: at for at, call in enumerate(every) if not call.failed}
         made = [
             call
@@ -95,7 +97,8 @@ class Calls:
         return any(len(done) == len(expected) for done in readings)
 
 
-def _expected(task: Task) -> list[_Expected]:
+def expected_calls(task: Task) -> list[_Expected]:
+    """The calls that the answer lists."""
     answer = json_answer(task)
     entries = answer if isinstance(answer, list | tuple) else [answer]
     if not 1 <= len(entries) <= MAX_EXPECTED:

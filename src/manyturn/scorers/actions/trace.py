@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from manyturn.core.errors import InputError
 from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
 from manyturn.scorers.adapter import required_answer
@@ -41,10 +42,21 @@ def calls_made(messages: Sequence[Message]) -> list[Made]:
     return made
 
 
+def last_turn(messages: Sequence[Message]) -> Sequence[Message]:
+    """The user's last message, and all that follows it."""
+    start = max((at for at, each in enumerate(messages) if each.role == "user"), default=0)
+    return messages[start:]
+
+
 def json_answer(task: Task) -> Json:
     """The task's answer, which a table's cell gives as JSON text."""
     answer = required_answer(task)
-    return _decoded(answer) if isinstance(answer, str) else answer
+    value = _decoded(answer) if isinstance(answer, str) else answer
+    if isinstance(value, str) and value == answer and value.lstrip().startswith(("[", "{")):
+        raise InputError(
+            f"The answer {value[:60]!r} is not JSON. Put keys and texts in double quotes."
+        )
+    return value
 
 
 def same(one: Json, other: Json) -> bool:
