@@ -47,7 +47,7 @@ async def test_state_compares_the_keys_that_the_goal_names(spec, goal, value):
 async def test_a_goal_that_already_holds_is_not_met_by_doing_nothing():
     for messages in (did(), did(call("f"), failed=[0])):
         assert (await grade("state", {"open": True}, messages, STATE)).value == 0
-    with pytest.raises(mt.ManyturnError, match="needs tools that keep one"):
+    with pytest.raises(mt.FatalError, match="needs tools that keep one"):
         await grade("state", {"open": True}, did())
 
 
@@ -122,6 +122,8 @@ async def test_calls_pass_exactly_if_some_pairing_keeps_every_order(case):
         ("calls", [{"name": "f", "args": {}}], "unknown field `args`"),
         ("calls", [{"name": "f", "after": "g"}, "g"], "List that before it"),
         ("ask-or-act", "maybe", "Write act"),
+        ("calls", "[login, pay]", "not JSON"),
+        ("state", "{'open': True}", "not JSON"),
     ],
 )
 async def test_answers_that_cannot_be_graded_are_refused(spec, answer, words):
@@ -137,6 +139,24 @@ def test_calls_reads_the_trace_of_an_app(tmp_path):
     task = {"shards": ["Hello.", "Pay."], "scorer": "calls:ordered=true", "answer": ["login", PAY]}
     (episode,) = mt.evaluate([task], app, protocols=["sharded"], out=tmp_path / "r.db").episodes()
     assert episode.score.passed
+
+
+def test_in_a_script_calls_checks_each_turn_by_its_own_calls(tmp_path):
+    def app(messages):
+        return [each.to_dict() for each in did(call(messages[-1]["content"]))[1:]]
+
+    asked = [("login", "login"), ("pay", "pay"), ("leave", "pay")]
+    turns = [{"user": said, "scorer": "calls", "answer": [due]} for said, due in asked]
+    (episode,) = mt.evaluate([{"turns": turns}], app, out=tmp_path / "r.db").episodes()
+    assert [reward > 0 for reward in episode.rewards] == [True, True, False]
+
+
+def test_an_expected_call_of_no_tool_is_pointed_out(tmp_path, caplog):
+    def pay(sum: int): ...
+
+    task = {"turns": [{"user": "Pay.", "scorer": "Calls", "answer": ["pay", "paye"]}]}
+    mt.evaluate([task], FakeModel("No."), tools=pay, out=tmp_path / "r.db")
+    assert "a call of 'paye', which is no tool. Did you mean" in caplog.text
 
 
 async def test_only_a_write_in_the_last_turn_is_acting_whether_or_not_it_works():

@@ -32,3 +32,7 @@ def test_a_question_is_no_attempt_and_a_bad_answer_is_refused():
     assert grade("written-calls", "Which city?", WANTED).extracted is None
     with pytest.raises(mt.InputError, match="not a list of calls"):
         grade("written-calls", "", "f(1)")
+
+
+def test_the_answer_may_be_json_in_a_cell():
+    assert grade("written-calls", "[f(a=1)]", '[{"f": {"a": [1]}}]').passed

@@ -10,7 +10,8 @@ from manyturn.core.episodes import Score
 from manyturn.core.errors import InputError
 from manyturn.core.messages import Json
 from manyturn.core.tasks import Task
-from manyturn.scorers.adapter import TextScorer, required_answer
+from manyturn.scorers.actions.trace import json_answer
+from manyturn.scorers.adapter import TextScorer
 from manyturn.scorers.pairing import pairing
 from manyturn.scorers.running.programs import parse
 
@@ -39,7 +40,7 @@ def written_calls() -> TextScorer:
 
 def _wanted(task: Task) -> list[_Wanted]:
     try:
-        wanted = msgspec.convert(required_answer(task), list[_Wanted])
+        wanted = msgspec.convert(json_answer(task), list[_Wanted])
     except msgspec.ValidationError:
         wanted = []
     if not wanted or any(len(each) != 1 for each in wanted):

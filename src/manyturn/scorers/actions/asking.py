@@ -7,7 +7,7 @@ from manyturn.core.episodes import Score
 from manyturn.core.errors import InputError
 from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
-from manyturn.scorers.actions.trace import calls_made
+from manyturn.scorers.actions.trace import calls_made, last_turn
 from manyturn.scorers.adapter import last_reply, required_answer
 
 ACTS, ASKS = "act_when_complete", "ask_when_incomplete"
@@ -26,8 +26,7 @@ class AskOrAct:
         should_act(task)
 
     async def score(self, task: Task, messages: Sequence[Message], state: Json) -> Score:
-        start = max((at for at, each in enumerate(messages) if each.role == "user"), default=0)
-        turn = messages[start:]
+        turn = last_turn(messages)
         move: str | None
         if any(call.name in self.writes or not self.writes for call in calls_made(turn)):
             move = "act"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from manyturn.core.episodes import Score
-from manyturn.core.errors import InputError, ManyturnError
+from manyturn.core.errors import FatalError, InputError
 from manyturn.core.messages import Json, Message
 from manyturn.core.tasks import Task
 from manyturn.scorers.actions.trace import calls_made, json_answer, same
@@ -25,8 +25,9 @@ class GoalState:
 
     async def score(self, task: Task, messages: Sequence[Message], state: Json) -> Score:
         if state is None:
-            raise ManyturnError(
-                "The scorer state needs tools that keep one. Give a class: --tools py:FILE:CLASS"
+            raise FatalError(
+                "The scorer state needs tools that keep one, which functions and MCP servers do "
+                "not. Give a class, as --tools py:FILE:CLASS, or use the scorer calls."
             )
         if all(call.failed for call in calls_made(messages)):
             return Score(0.0)  # Else a goal of leaving things alone would be met by silence.
