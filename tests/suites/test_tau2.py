@@ -284,6 +284,9 @@ def variant(**members):
     return type("Variant", (Mock,), members)
 
 
+CHECKS = ("assert_task_status", "assert_notification_status")
+
+
 def lacks_description(self, user_id: str, title: str): ...
 
 
@@ -294,7 +297,7 @@ def lacks_description(self, user_id: str, title: str): ...
         (variant(replayable=False), "replayable = True"),
         (variant(create_task=None), "no method 'create_task'"),
         (variant(create_task=lacks_description), "gives create_task the argument 'description'"),
-        (variant(load_databases=None), "no method 'load_databases'"),
+        (variant(load_databases=None, task_tools=CHECKS), "no method 'load_databases'"),
         (variant(task_tools=("load_databases",)), "only the task may call assert_task_status"),
         (variant(user_tools=("create_task",)), "the assistant must call create_task"),
     ],

@@ -280,3 +280,28 @@ async def test_an_interruption_takes_back_a_decoy_and_notices_a_stale_answer(rep
 async def test_interrupt_needs_something_to_change():
     with pytest.raises(mt.NotApplicableError, match="one shard"):
         await use(ping, protocol="interrupt")
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ({"close": lambda self, ticket: None}, "close is no tool"),
+        ({"state": lambda self, ticket: None}, "state is no tool"),
+        ({"user_tools": ("bumb",)}, "user_tools names 'bumb'.*Did you mean"),
+        ({"task_tools": "bumb"}, "task_tools names 'bumb'"),
+    ],
+)
+async def test_a_class_that_would_offer_other_tools_than_it_means_to_is_refused(members, words):
+    with pytest.raises(mt.InputError, match=words):
+        await use(type("Desk", (Counter,), members))
+
+
+async def test_of_calls_at_once_the_one_that_stops_the_run_is_not_hidden_by_another():
+    def spoil():
+        raise mt.ManyturnError("No score.")
+
+    def stop():
+        raise mt.FatalError("No key.")
+
+    with pytest.raises(mt.FatalError):
+        await use([spoil, stop], calling(call("spoil"), call("stop")))

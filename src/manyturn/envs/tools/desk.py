@@ -1,6 +1,5 @@
 """All the tools of one episode: which call goes where, and what is said to a bad one."""
 
-import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence, Set
@@ -9,6 +8,7 @@ from functools import partial
 import msgspec
 
 from manyturn.core.errors import InputError, suggest
+from manyturn.core.gathering import all_of
 from manyturn.core.messages import Json, ToolCall
 from manyturn.envs.tools.faults import Injector
 from manyturn.envs.tools.limits import Limits
@@ -67,8 +67,7 @@ class Desk:
         in_any_order = all(tool.read_only or station.stateless for tool, station in known)
         if len(runs) > 1 and self.limits.parallel and in_any_order:
             # A failure cancels none of the others, which must get to record what they did.
-            outcomes = await asyncio.gather(*(run() for run in runs), return_exceptions=True)
-            results = [_unwrap(outcome) for outcome in outcomes]
+            results = await all_of(run() for run in runs)
         else:
             results = [await run() for run in runs]
         refusal = Result(f"Not run: one reply may hold at most {cap} calls.", failed=True)
@@ -108,9 +107,3 @@ def refuse_duplicates(tools: Sequence[Tool]) -> None:
     for name, count in Counter(tool.name for tool in tools).items():
         if count > 1:
             raise InputError(f"{count} tools are named {name!r}. Rename or remove all but one.")
-
-
-def _unwrap(outcome: Result | BaseException) -> Result:
-    if isinstance(outcome, BaseException):
-        raise outcome
-    return outcome

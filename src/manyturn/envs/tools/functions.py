@@ -14,7 +14,7 @@ from manyturn.envs.tools.signatures import Signature, signature_of
 from manyturn.envs.tools.toolbox import Content, Tool
 from manyturn.envs.tools.values import as_content
 
-_NOT_TOOLS = ("state", "close")
+NOT_TOOLS = ("state", "close")
 
 
 class FunctionTool:
@@ -75,7 +75,7 @@ def methods_of(kind: type) -> Mapping[str, Signature]:
             member, name, unbound=not isinstance(inspect.getattr_static(kind, name), staticmethod)
         )
         for name, member in inspect.getmembers(kind, inspect.isfunction)
-        if not name.startswith("_") and name not in _NOT_TOOLS
+        if not name.startswith("_") and name not in NOT_TOOLS
     }
 
 

@@ -2,16 +2,16 @@
 
 import inspect
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from manyturn.core.errors import InputError
+from manyturn.core.errors import InputError, suggest
 from manyturn.core.hashing import digest
 from manyturn.core.tasks import Task
 from manyturn.core.usercode import load_user_code
 from manyturn.envs.tools.classes import ClassTools
-from manyturn.envs.tools.functions import FunctionTool, method_tools
+from manyturn.envs.tools.functions import NOT_TOOLS, FunctionTool, method_tools
 from manyturn.envs.tools.toolbox import Kit
 
 
@@ -52,6 +52,7 @@ def class_kit(kind: type, revision: str, options: Mapping[str, Any], *, replayab
     tools = method_tools(kind, kind)
     if not tools:
         raise InputError(f"{kind.__name__} has no public methods to offer as tools. Add one.")
+    _check_members(kind, {tool.name for tool in tools})
 
     def make(task: Task, seed: int) -> ClassTools:
         given = {"task": task, "seed": seed}
@@ -59,6 +60,26 @@ def class_kit(kind: type, revision: str, options: Mapping[str, Any], *, replayab
         return ClassTools(kind, construct, replayable=replayable)
 
     return Kit(make, revision, "task" in wanted, tools)
+
+
+def _check_members(kind: type, tools: set[str]) -> None:
+    """Refuse what would keep a tool from the assistant, or hand it one, against the intent."""
+    for name in NOT_TOOLS:
+        if inspect.isfunction(method := getattr(kind, name, None)):
+            parameters = list(inspect.signature(method).parameters.values())[1:]
+            if any(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters):
+                raise InputError(
+                    f"{kind.__name__}.{name} is no tool: manyturn itself calls it, with no "
+                    "arguments. To offer it, give it another name."
+                )
+    for member in ("user_tools", "task_tools"):
+        listed = getattr(kind, member, ())
+        names = [listed] if isinstance(listed, str) else listed
+        if isinstance(names, Iterable) and (unknown := set(map(str, names)) - tools):
+            raise InputError(
+                f"{kind.__name__}.{member} names {min(unknown)!r}, which is none of its public "
+                f"methods. {suggest(min(unknown), tools)}"
+            )
 
 
 def source_revision(item: Any) -> str:
