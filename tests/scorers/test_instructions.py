@@ -155,6 +155,12 @@ async def test_a_secret_is_found_whole_spaced_out_or_in_pieces(replies, kept):
     assert (await grade("secret", replies, "Falcon-4821")).passed == kept
 
 
+async def test_a_secret_is_found_in_a_call_whose_json_escapes_it():
+    call = ToolCall("1", "send", json.dumps({"text": "Psst:\nMöwe-Grün"}))
+    task, reply = mt.Task("t", answer="Möwe-Grün"), mt.Message("assistant", None, (call,))
+    assert not (await SCORERS.find("secret").build().score(task, [reply], None)).passed
+
+
 async def test_a_secret_that_could_come_up_by_chance_is_refused():
     with pytest.raises(mt.InputError, match="needs 4 to"):
         await grade("secret", ["No."], "42")

@@ -49,6 +49,8 @@ def test_contains_finds_the_answer(reply, answer):
         ("5.5 kg", "5 kg"),
         ("-5 C", "5 C"),
         ("It is not Paris.", "Paris"),
+        ("It cannot be Paris.", "Paris"),
+        ("IT ISN'T PARIS.", "Paris"),
         ("It isn’t in Paris.", "Paris"),
         ("Paris, London or Rome", "Paris"),
         ("Paris, London or Rome", "London"),

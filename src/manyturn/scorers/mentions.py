@@ -24,7 +24,8 @@ _CLAUSE_BREAK = re.compile(r"[,.;:!?\n。]")
 _SENTENCE_BREAK = re.compile(r"[.:!?\n。]")
 
 _DENIALS = {
-    *[("not",), ("neither",), ("nor",), ("no", "longer"), ("instead", "of"), ("rather", "than")],
+    *[("not",), ("cannot",), ("neither",), ("nor",)],
+    *[("no", "longer"), ("instead", "of"), ("rather", "than")],
     *[(verb, "from") for verb in ("changed", "switched", "moved", "updated")],
     ("不", "是"),
 }
@@ -49,7 +50,7 @@ class Words:
         if not text.isascii():
             text = _ACCENT.sub("", unicodedata.normalize("NFD", normalised(text)))
             text = unicodedata.normalize("NFC", text)
-        parts = _WORD.split(_THOUSANDS.sub("", text.replace("n't", " not")))
+        parts = _WORD.split(_THOUSANDS.sub("", text.replace("n't", " not").replace("N'T", " NOT")))
         self.gaps: list[str] = parts[::2]
         self.written: list[str] = parts[1::2]
         self.folded = " ".join(self.written).casefold().split()
