@@ -187,3 +187,13 @@ def test_a_strategy_is_set_against_the_logged_replies_once(logs, contexts, pairs
     headline = " ".join(repr(run.report()).split("\n\n")[0].split())
     assert headline.startswith("fake ") and "under logged replay" in headline
     assert repr(mt.open_run(source).report()).startswith("This run holds 2 conversations, and no")
+
+
+def test_a_pooled_figure_counts_all_the_replies_of_a_replay(tmp_path):
+    answers = [["no_comma"], ["no_comma", "quotation", "title"]]
+    turns = [{"user": "Go.", "scorer": "instructions", "answer": each} for each in answers]
+    run = mt.evaluate([{"turns": turns}], FakeModel("Hi."), out=tmp_path / "old.db")
+    (played,) = run.episodes()
+    metrics = replayed(tmp_path / "old.db", FakeModel("Hi."))[1]["fake"].score.metrics
+    for each in (played.score.metrics, metrics):
+        assert (each["instruction_strict"], each["instruction_strict_of"]) == (0.5, 4)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import count
-from statistics import fmean
 from typing import Literal
 
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from manyturn.core.tasks import Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish, with_metrics
 from manyturn.envs.protocols.logged import Course, LoggedResults, agreement
 from manyturn.envs.tools.limits import Limits
+from manyturn.scorers.figures import merged_metrics
 
 
 class _Replay(Dialogue):
@@ -35,13 +35,12 @@ def replay(
 
     def so_far(grades: Sequence[Score]) -> Score:
         """A reply that has not been reached counts as failed."""
-        names = dict.fromkeys(name for each in grades for name in each.metrics)
         score = Score(
             sum(each.value for each in grades) / len(course.checks),
             grades[0].extracted
             if len(grades) == len(course.checks) == 1
             else [each.extracted for each in grades if each.extracted is not None] or None,
-            {name: fmean(g.metrics[name] for g in grades if name in g.metrics) for name in names},
+            merged_metrics(grades),
         )
         return with_metrics(score, unlogged_call_rate=results.unlogged_rate)
 

@@ -14,7 +14,7 @@ from manyturn.core.messages import Message
 from manyturn.core.tasks import ScriptTurn, Task
 from manyturn.envs.dialogue import Dialogue, Steps, finish
 from manyturn.envs.protocols.needs import turn_message
-from manyturn.scorers.figures import OUT_OF
+from manyturn.scorers.figures import merged_metrics
 
 
 def script(task: Task, scorer: Scorer, *, history: Literal["own", "gold"] = "own") -> Env:
@@ -61,22 +61,10 @@ def _share_passed(grades: Sequence[Score], checked: Sequence[ScriptTurn]) -> Sco
     for at, turn in enumerate(checked):
         if turn.metric:
             named[turn.metric].append(grades[at].value if at < len(grades) else 0.0)
-    metrics = _merged(grades) | {name: fmean(values) for name, values in named.items()}
+    metrics = merged_metrics(grades) | {name: fmean(values) for name, values in named.items()}
     metrics["all_checks_passed"] = float(sum(grade.passed for grade in grades) == len(checked))
     return Score(
         sum(grade.value for grade in grades) / len(checked),
         extracted=[grade.extracted for grade in grades],
         metrics=metrics,
     )
-
-
-def _merged(grades: Sequence[Score]) -> dict[str, float]:
-    """The mean of each of the scorers' own figures, over the checks that have it."""
-    merged = {}
-    for name in dict.fromkeys(name for grade in grades for name in grade.metrics):
-        having = [grade.metrics for grade in grades if name in grade.metrics]
-        values = [each[name] for each in having]
-        is_count = name.endswith(OUT_OF) and name.removesuffix(OUT_OF) in having[0]
-        weights = [each.get(name + OUT_OF, 1.0) for each in having]
-        merged[name] = sum(values) if is_count else fmean(values, weights if any(weights) else None)
-    return merged
