@@ -119,3 +119,11 @@ async def test_fatal_errors_and_cancellation_pass_through_and_close_the_environm
         stalls = FakeModel(lambda _: asyncio.sleep(60))
         await asyncio.wait_for(mt.rollout(stalls, env, mt.Options()), 0.01)
     assert env.closed == 2
+
+
+@pytest.mark.parametrize(
+    "step", [None, mt.Step(("Hi.",)), mt.Step(score=1.0, ending=END), mt.Step(ending=True)]
+)
+async def test_a_malformed_step_names_the_command_that_explains_it(step):
+    episode = await mt.rollout(FakeModel("x"), ListedEnv(user("a"), step), mt.Options())
+    assert episode.status == "error" and "manyturn check" in episode.ending.reason

@@ -77,3 +77,10 @@ def test_the_class_may_lie_in_a_folder_whose_name_reads_as_an_option():
     Path("env.py").rename("size=2/env.py")
     run = mt.evaluate("py:[size=2/env.py:Echo],n=1", FakeModel("Hi."), out="run.db")
     assert [episode.score.value for episode in run.episodes()] == [1]
+
+
+def test_a_scorer_that_the_environment_never_calls_is_pointed_out(caplog):
+    openings("n=1", "a.db")
+    assert "--scorer" not in caplog.text
+    openings("n=1", "b.db", scorer="repetition")
+    assert "--scorer does nothing" in caplog.text

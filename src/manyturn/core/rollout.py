@@ -51,6 +51,16 @@ async def _play(model: Model, env: Env, progress: "_Progress") -> Ending:
     return step.ending
 
 
+def _is_well_formed(step: object) -> bool:
+    return (
+        isinstance(step, Step)
+        and isinstance(step.score, Score | None)
+        and isinstance(step.ending, Ending | None)
+        and isinstance(step.messages, tuple | list)
+        and all(isinstance(each, Message) for each in step.messages)
+    )
+
+
 class _Progress:
     """An episode under way."""
 
@@ -74,6 +84,8 @@ class _Progress:
         self.turns.append(Turn(position, truncated=reply.truncated, calls=reply.calls))
 
     def add_step(self, step: Step) -> None:
+        if not _is_well_formed(step):
+            raise TypeError("the environment gave a malformed step. To see how: manyturn check")
         if not math.isfinite(step.reward):
             raise ValueError(f"the environment gave the reward {step.reward}")
         if self.turns:

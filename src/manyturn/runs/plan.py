@@ -98,6 +98,9 @@ def make_plan(
     warn: _Warn = log.debug if stage or quiet else log.warning
     if user and not any("user" in part.wants for part in parts):
         warn("No protocol here has a simulated user, so --user does nothing. Try sharded.")
+    is_graded = any("scorer" in part.wants for part in parts)
+    if not is_graded and any(task.protocol and task.scorer for task in tasks.by_version.values()):
+        warn("These environments do their own scoring, so --scorer does nothing.")
     tools = tools or Toolset()
     _warn_of_missing_tools(tasks, models, tools, warn)
     build = partial(make_env, scorer=tasks.scorer, user=user.model if user else None, tools=tools)
