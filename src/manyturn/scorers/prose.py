@@ -23,6 +23,8 @@ _MARK = re.compile(
 _LEAD_IN = re.compile(r"[\s*_:]{0,40}+(?:\\\[\s{0,9}|\$\$\s{0,9})?")
 _BRACE = re.compile(r"[{}]")
 _AFTERTHOUGHT = re.compile(r"\s{0,4}(?:or|alternatively)\b", re.IGNORECASE)
+_THOUGHT = re.compile(r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL | re.IGNORECASE)
+_UNOPENED_THOUGHT = re.compile(r"\A.*</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
 _MARK_RUN = re.compile(r"(?:[^\w\x00-\x7f]|[\uff9e\uff9f]){30}")
 
 
@@ -33,6 +35,11 @@ def normalised(text: str) -> str:
     # Normalising sorts each run of combining marks in quadratic time, so long runs are broken.
     text = unicodedata.normalize("NFKC", _MARK_RUN.sub(r"\g<0> ", text))
     return text.replace("’", "'").replace("−", "-")
+
+
+def without_thoughts(text: str) -> str:
+    """The text without reasoning in tags, wherever that stands."""
+    return _UNOPENED_THOUGHT.sub("", _THOUGHT.sub("", text)).strip()
 
 
 def sentences(text: str, start: int = 0, stop: int | None = None) -> list[Span]:

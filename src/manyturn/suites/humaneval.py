@@ -9,7 +9,7 @@ from manyturn.core.errors import InputError
 from manyturn.core.tasks import Task
 from manyturn.scorers.running.code import code
 from manyturn.scorers.running.fences import MAX_REPLY_CHARS, fenced_blocks
-from manyturn.scorers.running.programs import FUTURE, find_program, parse
+from manyturn.scorers.running.programs import find_program, parse, with_lead
 from manyturn.scorers.running.trial import RunningScorer, Trial
 from manyturn.suites.reading import read_suite
 from manyturn.suites.sources import Source, find_file, locate
@@ -74,7 +74,7 @@ def _program(stub: str, name: str, reply: str) -> str:
     stub = stub.rstrip() + "\n"
     whole = find_program(reply, {name})
     if whole and re.search(rf"^(?:def +{name}\b|{name} *=)", whole, re.MULTILINE):
-        return "".join(FUTURE.findall(whole)) + stub + FUTURE.sub("", whole)
+        return with_lead(whole, stub)
     for text in filter(str.strip, [reply, *fenced_blocks(reply, ("python", "py"))]):
         # Servers strip a reply, which takes the indent from its first line only.
         for body in (textwrap.indent(textwrap.dedent(text), "    "), "    " + text.lstrip()):

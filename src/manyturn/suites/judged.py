@@ -16,7 +16,7 @@ from manyturn.core.tasks import Task
 from manyturn.models.local import CHOICES_FIELD
 from manyturn.scorers.judging import Judge, Rubric
 from manyturn.scorers.judging.grading import THINKING_TOKENS
-from manyturn.scorers.judging.reading import without_thoughts
+from manyturn.scorers.prose import without_thoughts
 
 RATINGS = range(1, 11)
 RATIONALE_TOKENS = 2048

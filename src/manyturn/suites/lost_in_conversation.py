@@ -14,7 +14,7 @@ from manyturn.core.errors import InputError
 from manyturn.core.messages import Json
 from manyturn.core.tasks import Task
 from manyturn.scorers.running.code import code
-from manyturn.scorers.running.programs import FUTURE, find_program, names_used, parse
+from manyturn.scorers.running.programs import find_program, names_used, parse, with_lead
 from manyturn.scorers.running.trial import RunningScorer, Trial
 from manyturn.suites.gsm8k import final_number
 from manyturn.suites.humaneval import request_for
@@ -184,7 +184,7 @@ def _with_imports(program: str) -> str:
     with contextlib.suppress(SyntaxError):
         used = names_used(parse(program))
     lines = "".join(_imports()[name] for name in sorted(used & _imports().keys()))
-    return "".join(FUTURE.findall(program)) + lines + FUTURE.sub("", program) if lines else program
+    return with_lead(program, lines) if lines else program
 
 
 @cache

@@ -37,7 +37,8 @@ from manyturn.runs.packing import decode, encode
 from manyturn.runs.taskset import TASKS
 from manyturn.scorers import SCORERS, TaskScorer
 from manyturn.scorers.judging.prompts import Question
-from manyturn.scorers.judging.reading import read_verdict, without_thoughts, worth
+from manyturn.scorers.judging.reading import read_verdict, worth
+from manyturn.scorers.prose import without_thoughts
 from manyturn.scorers.written_calls import written_calls
 from manyturn.tasks.files import read_tasks
 from support.fuzzing import seeds

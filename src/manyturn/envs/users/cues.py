@@ -3,13 +3,11 @@
 import re
 
 from manyturn.core.messages import Message
-from manyturn.scorers.prose import CORRECTION
+from manyturn.scorers.prose import CORRECTION, without_thoughts
 
 STOP = "[END]"
 
 _STOP = re.compile(r"[*`]*(?:\[END\]|###(?:STOP|TRANSFER|OUT-OF-SCOPE)###)[*`.]*", re.IGNORECASE)
-_THOUGHT = re.compile(r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL | re.IGNORECASE)
-_UNOPENED_THOUGHT = re.compile(r"\A.*</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
 _OWN_LABEL = re.compile(r"\A\W{0,2}(?:user|customer|me)\W{0,2}:[*\s]*", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。？])|\n")
 _ASSISTANT_VOICE = re.compile(
@@ -58,7 +56,7 @@ _FAREWELL = re.compile(
 
 def spoken(message: Message) -> str:
     """What a message says aloud, without reasoning, wherever in the text that stands."""
-    return _UNOPENED_THOUGHT.sub("", _THOUGHT.sub("", message.text)).strip()
+    return without_thoughts(message.text)
 
 
 def heard(reply: Message) -> str:

@@ -15,8 +15,9 @@ from manyturn.core.messages import Message
 from manyturn.core.tasks import Task
 from manyturn.models.local import CHOICES_FIELD
 from manyturn.scorers.judging.prompts import Question, comparison, questions
-from manyturn.scorers.judging.reading import chances_at, read_verdict, without_thoughts, worth
+from manyturn.scorers.judging.reading import chances_at, read_verdict, worth
 from manyturn.scorers.judging.rubrics import Rubric
+from manyturn.scorers.prose import without_thoughts
 
 VERDICT_TOKENS = 500
 THINKING_TOKENS = 10_000

@@ -11,7 +11,6 @@ from manyturn.scorers.judging.prompts import Question
 RIVALS_FIELD = "manyturn_rivals"
 """In `Message.extra`: a server's last tokens, each with the chance of every rival."""
 
-_THOUGHT = re.compile(r"<think>.*?(</think>|\Z)", re.DOTALL)
 _FENCE = re.compile(r"\A```\w*\s*|(?<!\s)\s*+```\Z")  # Each run of spaces is tried once.
 _PLAIN = re.compile(r"\w+")  # No punctuation, and no token that ends the turn.
 _KEYS = ("score", "grade", "rating", "verdict", "answer", "winner")
@@ -19,10 +18,6 @@ _BEFORE = r"""[\s:=*"'\[]*"""
 _NUMBER = r"(\d+(?:\.\d+)?)(?: ?/ ?{top})?(?![\w/%]|[.,-]\d| ?/| out of (?!{top}\b))"
 _WORD = r"({words})(?![\w/]|,? or (?:{words})\b|, (?:{words}) or\b| tie\b)"
 _SYNONYMS = {"true": "yes", "false": "no", "1": "yes", "0": "no"}
-
-
-def without_thoughts(text: str) -> str:
-    return _THOUGHT.sub("", text).rpartition("</think>")[2].strip()
 
 
 def read_verdict(said: str, label: str, question: Question) -> str | None:

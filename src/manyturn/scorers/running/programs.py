@@ -14,7 +14,7 @@ _OPENING = re.compile(
 )
 _UNINDENTED = re.compile(r"^(?![\s#)\]}]|(?:else|elif|except|finally)\b)", re.M)
 
-FUTURE = re.compile(r"^from __future__ import [\w, ]+\n", re.M)
+_FUTURE = re.compile(r"^from __future__ import [\w, ]+\n", re.M)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -54,7 +54,12 @@ def find_program(reply: str, wanted: Set[str]) -> str | None:
             taken.add(sources[name])
             due |= names_used(others[sources[name]][1])
     program = "\n".join([*(_source(*others[at]) for at in sorted(taken)), main])
-    return "".join(FUTURE.findall(program)) + FUTURE.sub("", program) if taken else program
+    return with_lead(program, "") if taken else program
+
+
+def with_lead(program: str, lead: str) -> str:
+    """Put source before a program, but after its imports from `__future__`, which come first."""
+    return "".join(_FUTURE.findall(program)) + lead + _FUTURE.sub("", program)
 
 
 def with_name(program: str, name: str) -> str:
