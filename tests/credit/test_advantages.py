@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyturn import InputError
+from manyturn import InputError, stats
 from manyturn.credit import ESTIMATORS, advantages
 
 FOUR = [[0, 0, 1], [0, 0], [0, 0, 0], [0.5]]
@@ -181,3 +181,15 @@ def test_a_function_gets_what_it_asks_for_of_the_scored_episodes():
 def test_what_is_wrong_with_a_function_is_named(rule, message):
     with pytest.raises(InputError, match=message):
         advantages(rule, [None, [0, 1], [1]])
+
+
+def test_tensors_count_by_their_content():
+    torch = pytest.importorskip("torch")
+    rewards, labels = [[0, 1], [0, 0], [1, 1], [0.5, 0]], [0, 0, 1, 1]
+    rows = list(torch.tensor(rewards, dtype=torch.bfloat16, requires_grad=True))
+    items = list(torch.tensor(labels))
+    expected = advantages("tree-grpo", rewards, groups=labels, trees=labels)
+    assert advantages("tree-grpo", rows, groups=items, trees=items) == expected
+    assert advantages("gae", rows, values=rows) == advantages("gae", rewards, values=rewards)
+    assert stats.mean_score(rewards, torch.tensor(labels)) == stats.mean_score(rewards, labels)
+    assert stats.noise_floor(torch.tensor(labels)) == stats.noise_floor(labels)

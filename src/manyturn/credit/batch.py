@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from manyturn.core.errors import InputError
+from manyturn.core.hashing import as_builtin
 from manyturn.credit.scaling import Floats
 
 
@@ -30,8 +31,8 @@ def make_batch(rewards: Sequence[Sequence[float] | None], **given: Sequence[Any]
             raise InputError(
                 f"{name} has {len(column)} entries for {len(rows)} episodes. Give one for each."
             )
-        # The items of a tensor hash by identity, which would make each a group of its own.
-        columns[name] = column.tolist() if hasattr(column, "tolist") else column
+        is_labels = name in ("groups", "trees")
+        columns[name] = list(map(as_builtin, column)) if is_labels else as_builtin(column)
     for at in scored if "states" in columns else ():
         if len(columns["states"][at]) != len(rows[at]):
             raise InputError(f"Episode {at} has {len(rows[at])} turns. Give a state before each.")
@@ -43,7 +44,7 @@ def make_batch(rewards: Sequence[Sequence[float] | None], **given: Sequence[Any]
 def _row(rewards: Sequence[float] | None, episode: int) -> Floats:
     problem = f"Episode {episode} needs a list with a finite reward for each turn, as in [0, 0, 1]."
     try:
-        row = np.asarray([] if rewards is None else rewards, dtype=np.float64)
+        row = np.asarray([] if rewards is None else as_builtin(rewards), dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(problem) from error
     if row.ndim != 1 or np.isinf(row).any():

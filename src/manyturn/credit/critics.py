@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from manyturn.core.hashing import as_builtin
 from manyturn.credit.scaling import Floats, Rows, Share, discounted, like, standardised
 
 
@@ -73,7 +74,7 @@ def _gae(rewards: Floats, values: Floats, gamma: float, lam: float) -> Floats:
 
 def _floats(given: Any, episode: int, wanted: str) -> Floats:
     try:
-        row = np.asarray(given, dtype=np.float64)
+        row = np.asarray(as_builtin(given), dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ShapeError(episode, wanted) from error
     if row.ndim != 1 or not len(row) or not np.isfinite(row).all():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from manyturn.core.hashing import digest
+from manyturn.core.hashing import as_builtin, digest
 from manyturn.credit.scaling import (
     Floats,
     Labels,
@@ -135,5 +135,5 @@ def _turn_labels(rows: Rows, groups: Labels) -> list[tuple[Any, int]]:
 
 def _key(state: Any) -> Any:
     """States are often JSON or arrays, which do not hash by their content."""
-    state = state.tolist() if hasattr(state, "tolist") else state
+    state = as_builtin(state)
     return digest(state) if isinstance(state, dict | list) else state

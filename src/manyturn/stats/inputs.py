@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyturn.core.errors import InputError
+from manyturn.core.hashing import as_builtin
 
 Scores: TypeAlias = Sequence[Sequence[float]]
 Floats: TypeAlias = NDArray[np.float64]
@@ -79,7 +80,8 @@ def cluster_codes(clusters: Clusters, tasks: int) -> Ints:
         return np.unique(clusters, return_inverse=True)[1]
     seen: dict[Hashable, int] = {}
     try:
-        codes = np.array([seen.setdefault(label, len(seen)) for label in clusters], np.intp)
+        labels = map(as_builtin, clusters)
+        codes = np.array([seen.setdefault(label, len(seen)) for label in labels], np.intp)
     except TypeError as error:
         raise InputError("Clusters must be a list of hashable labels, such as strings.") from error
     if codes.size != tasks:

@@ -8,6 +8,7 @@ import numpy as np
 
 from manyturn.core.episodes import SUCCESS
 from manyturn.core.errors import InputError
+from manyturn.core.hashing import as_builtin
 from manyturn.stats.inputs import Floats, Ints, Runs, Scores
 
 
@@ -38,7 +39,7 @@ def pass_hat_k(scores: Scores, k: int) -> float:
 def noise_floor(outcomes: Sequence[Hashable]) -> float:
     """The share of pairs that disagree, among the outcomes of one unchanged condition."""
     try:
-        counts = Counter(iter(outcomes))
+        counts = Counter(map(as_builtin, outcomes))
     except TypeError as error:
         raise InputError("Outcomes must be a list of hashable values, such as answers.") from error
     if (runs := counts.total()) < 2:
