@@ -343,6 +343,14 @@ def test_what_cannot_be_trained_is_refused_at_once(tiny, model, settings, reason
         Policy(recipe_for(model.format(tiny.folder), **settings), Team())
 
 
+def test_stacking_adapters_in_bfloat16_is_warned_of(tiny, tmp_path, caplog):
+    with loaded(f"{tiny.folder},dtype=bfloat16", **LORA) as policy:
+        policy.save(tmp_path)
+    for dtype, warnings in (("float32", 0), ("bfloat16", 1)):
+        with loaded(f"{tmp_path},dtype={dtype}", **LORA):
+            assert caplog.text.count("rounds small changes away") == warnings
+
+
 def test_a_server_cannot_stack_adapters(tiny, tmp_path):
     (tmp_path / "adapter_model.safetensors").touch()
     config = json.dumps({"base_model_name_or_path": tiny.folder})

@@ -1,6 +1,7 @@
 """The model in training, and the one thread on which it samples and learns."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -103,6 +104,13 @@ class Policy:
 
             self.check_interrupt()
             weights = Weights(self._recipe, self.source, self._settings, device)
+        is_chained = self._recipe.lora and self.source.base
+        if is_chained and weights.dtype.itemsize < 4 and self._team.leads:
+            logging.getLogger("manyturn").warning(
+                f"{self.source.name} is an adapter, so it and the new one are merged into the "
+                "weights, where bfloat16 rounds small changes away. To keep them, add "
+                ",dtype=float32 to the model."
+            )
         self.check_interrupt()
         self._loaded = _InMemory(weights, self._pack(weights.model))
 
