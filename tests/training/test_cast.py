@@ -97,6 +97,14 @@ async def test_a_file_gives_up_a_fifth_by_cluster_and_keeps_it_as_it_grows(tmp_p
     assert len(ids(capped.held_out)) == 10 and len(ids(capped.stages[0])) == 390
 
 
+async def test_a_curriculum_trains_on_no_cluster_of_the_fifth(tmp_path):
+    records = [task | {"cluster": f"c{at % 20}"} for at, task in enumerate(sum_tasks(40))]
+    first = Stage(tasks=str(write(tmp_path / "easy.jsonl", records[20:])), steps=1)
+    cast = await cast_of(write(tmp_path / "all.jsonl", records[:20]), curriculum=(first,))
+    held, trained = ({t.cluster for t in tasks_in(s)} for s in (cast.held_out, cast.stages[0]))
+    assert held and len(held ^ trained) == 20
+
+
 async def test_two_tasks_are_enough_to_split_and_one_is_not(tmp_path):
     cast = await cast_of(write_tasks(tmp_path / "two.jsonl", 2))
     assert len(ids(cast.held_out)) == len(ids(cast.stages[0])) == 1

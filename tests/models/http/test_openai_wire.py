@@ -227,6 +227,16 @@ def test_only_a_chunk_of_plain_text_takes_the_short_cut(top, choice):
     assert stream.body()["choices"][0]["message"]["content"] == "aa"
 
 
+def test_streamed_calls_that_share_an_index_are_told_apart_by_id():
+    stream = OpenAIStream()
+    for name in "ab":
+        opening = {"id": name, "function": {"name": name, "arguments": "{"}}
+        for piece in (opening, {"function": {"arguments": "}"}}):
+            stream.add({"choices": [{"delta": {"tool_calls": [piece | {"index": 0}]}}]})
+    calls = stream.body()["choices"][0]["message"]["tool_calls"]
+    assert [call["function"] for call in calls] == [{"name": n, "arguments": "{}"} for n in "ab"]
+
+
 async def test_thinking_that_only_the_total_counts_is_output():
     usage = {"prompt_tokens": 15, "completion_tokens": 9, "total_tokens": 800}
     reply, _ = await exchange(completion("a", usage=usage))

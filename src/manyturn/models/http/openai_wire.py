@@ -94,7 +94,8 @@ class OpenAIStream:
         self.finished = False
         self._top: dict[str, Json] = {}
         self._choice: dict[str, Json] = {}
-        self._calls: dict[Json, dict[str, Json]] = {}
+        self._calls: list[dict[str, Json]] = []
+        self._open_calls: dict[Json, dict[str, Json]] = {}
         self._latest_call: Json = None
         self._text: list[str] = []
 
@@ -130,7 +131,7 @@ class OpenAIStream:
         if not self._choice:
             return {"choices": []}
         self._join_text()
-        self._choice["message"]["tool_calls"] = list(self._calls.values())
+        self._choice["message"]["tool_calls"] = list(self._calls)
         return self._top | {"choices": [self._choice]}
 
     def _join_text(self) -> None:
@@ -142,7 +143,13 @@ class OpenAIStream:
         """Pieces go by index. Gemini gives none, so there a new id opens a new call."""
         index = piece.get("index")
         self._latest_call = (piece.get("id") or self._latest_call) if index is None else index
-        return self._calls.setdefault(self._latest_call, {})
+        call, given_id = self._open_calls.get(self._latest_call), piece.get("id")
+        # Some gateways give every call the index 0.
+        is_named = given_id and (piece.get("function") or {}).get("name")
+        if call is None or (is_named and call.get("id") not in (None, "", given_id)):
+            self._calls.append(call := {})
+            self._open_calls[self._latest_call] = call
+        return call
 
 
 class _TextDelta(Struct, forbid_unknown_fields=True):

@@ -137,11 +137,14 @@ def _load_sets(
         with _about("The held-out tasks"):
             protocols = recipe.held_out.protocols or recipe.protocols
             held_out = load(source, limit=limit, protocols=protocols)
-    return {spec: _unseen(spec, tasks, held_out) for spec, tasks in by_spec.items()}, held_out
+    # The clusters of a fifth are held out whole, from the files of a curriculum too.
+    whole = {task.cluster for task in held_out.by_version.values() if task.cluster and not source}
+    unseen = {spec: _unseen(spec, tasks, held_out, whole) for spec, tasks in by_spec.items()}
+    return unseen, held_out
 
 
-def _unseen(spec: str, tasks: TaskSet, held_out: TaskSet) -> TaskSet:
-    rest = without(tasks, held_out.by_version.values())
+def _unseen(spec: str, tasks: TaskSet, held_out: TaskSet, clusters: set[str]) -> TaskSet:
+    rest = without(tasks, held_out.by_version.values(), clusters)
     if not rest.by_version:
         raise InputError(
             f"Every task of {spec} is also held out, which leaves none to train on. "

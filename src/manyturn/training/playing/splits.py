@@ -64,12 +64,11 @@ def split_off_fifth(tasks: TaskSet, limit: int) -> tuple[TaskSet, TaskSet]:
     return _only(tasks, tasks.by_version.keys() - set(held)), _only(tasks, set(held[:limit]))
 
 
-def without(tasks: TaskSet, others: Iterable[Task]) -> TaskSet:
-    """The tasks that have the content of none of the others, whatever their ids."""
+def without(tasks: TaskSet, others: Iterable[Task], clusters: Set[str] = frozenset()) -> TaskSet:
+    """The tasks outside these clusters with the content of none of the others, whatever the ids."""
     taken = set(map(_content, others))
-    return _only(
-        tasks, {key for key, task in tasks.by_version.items() if _content(task) not in taken}
-    )
+    outside = {key: task for key, task in tasks.by_version.items() if task.cluster not in clusters}
+    return _only(tasks, {key for key, task in outside.items() if _content(task) not in taken})
 
 
 class Reserved:
