@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 import manyturn as mt
 from manyturn.runs.export import episode_lines
+from manyturn.runs.reader import read_slots
 from manyturn.runs.store import Slot, open_store
 from manyturn.runs.summary import summarise
 from support.fakes import FakeModel, remembers, sum_tasks
@@ -134,6 +135,7 @@ def test_a_file_that_is_no_sound_run_is_refused_and_left_alone(tmp_path, spoil, 
         "DELETE FROM contents",
         "UPDATE histories SET parent = digest",
         "UPDATE episodes SET body = '{}'",
+        "UPDATE episodes SET body = 7",
     ],
 )
 def test_damage_inside_a_record_is_named(tmp_path, statement):
@@ -141,6 +143,16 @@ def test_damage_inside_a_record_is_named(tmp_path, statement):
     change(run.path, statement)
     with pytest.raises(mt.InputError, match="damaged"):
         list(run.episodes())
+
+
+def test_a_row_that_disagrees_with_its_index_is_damage_to_a_writer(tmp_path):
+    path = tmp_path / "r.db"
+    mt.evaluate(sum_tasks(1), FakeModel(remembers), out=path)
+    (task,) = {place.task.version for place in read_slots(path).values()}
+    path.write_bytes(damaged := path.read_bytes().replace(task.encode(), b"0" * len(task), 1))
+    with pytest.raises(mt.InputError, match="damaged"):
+        mt.evaluate(sum_tasks(1), FakeModel(remembers), out=path)
+    assert path.read_bytes() == damaged
 
 
 def test_a_full_disk_stops_the_run_and_keeps_what_was_saved(tmp_path):

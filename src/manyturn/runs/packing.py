@@ -271,5 +271,5 @@ def decode(body: bytes, kind: type[T]) -> T:
     """Read stored JSON; a body that does not parse means that the file is damaged."""
     try:
         return msgspec.json.decode(body, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:  # Or it is no text.
         raise sqlite3.DatabaseError(str(error)) from error
