@@ -241,6 +241,18 @@ async def test_a_slow_or_full_disk_costs_turns_but_no_reply(proxy, path, monkeyp
     assert (counts["failed"], counts["dropped"]) == (1, 2) and "disk is full" in caplog.text
 
 
+def test_a_backlog_is_given_way_to_but_a_stuck_disk_only_once(tmp_path, monkeypatch):
+    freed, metrics, pauses = threading.Event(), Metrics(), []
+    monkeypatch.setattr(conversations.Conversations, "extend", lambda *_: freed.wait())
+    with recorder.open_recorder(Recording(tmp_path / "r.db"), "m", "none", metrics) as keeping:
+        monkeypatch.setattr(keeping._moved_on, "wait", pauses.append)
+        keeping._moved_on.set()  # As after a turn that was saved.
+        for _ in range(300):
+            keeping.add([mt.Message("user", "hi")], mt.Reply(mt.Message("assistant", "ok")), 1)
+        freed.set()
+    assert (len(pauses), metrics.recorded["saved"]) == (1, 300)
+
+
 async def test_a_long_stream_that_speaks_of_errors_is_recorded_whole(proxy, tmp_path):
     pieces = ["An error", " is not [DONE]", *(f" {number}" for number in range(2000))]
     events = [*(chunk({"content": piece}) for piece in pieces), chunk({}, "stop"), "[DONE]"]

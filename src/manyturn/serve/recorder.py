@@ -1,4 +1,4 @@
-"""Keeping the traffic as episodes, in a thread, so that no client waits for the disk."""
+"""Keeping the traffic as episodes, in a thread, so that a stuck disk holds up no client."""
 
 import contextlib
 import math
@@ -27,6 +27,8 @@ MAX_WAITING_BYTES = 64 * 2**20
 _DAY_S = 86_400
 _MAX_SWEEP_GAP_S = 3600.0
 _OVERHEAD_BYTES = 2000
+_BACKLOG = 256
+_PAUSE_S = 0.002
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +76,7 @@ class Recorder:
         self._recording, self._conversations, self._metrics = recording, conversations, metrics
         self._waiting: queue.SimpleQueue[_Exchange | None] = queue.SimpleQueue()
         self._added_bytes = self._done_bytes = 0  # Each has one writer, so needs no lock.
-        self._random = random.Random()
+        self._random, self._moved_on = random.Random(), threading.Event()
         self._thread = threading.Thread(target=self._work, name="manyturn-recorder", daemon=True)
         self._thread.start()
 
@@ -87,6 +89,15 @@ class Recorder:
         size = request_bytes + len(reply.message.text) + _OVERHEAD_BYTES
         self._added_bytes += size
         self._waiting.put(_Exchange(messages, reply, size))
+        self._give_way()
+
+    def _give_way(self) -> None:
+        """A busy loop starves the thread, which must win the interpreter back after each query."""
+        for _ in range(2):  # Two turns out for one in, so that it catches up.
+            # A thread that is stuck on the disk is not waited for again until it has moved on.
+            if self._waiting.qsize() > _BACKLOG and self._moved_on.is_set():
+                self._moved_on.clear()
+                self._moved_on.wait(_PAUSE_S)
 
     def stop(self) -> None:
         self._waiting.put(None)
@@ -112,6 +123,7 @@ class Recorder:
                 self._metrics.warn("record", f"A turn was not recorded: {describe(error)}")
             self._metrics.recorded[result] += 1
             self._done_bytes += exchange.size
+            self._moved_on.set()
 
     def _sweep(self, age_s: float) -> None:
         try:
