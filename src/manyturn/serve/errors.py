@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from manyturn.core.errors import ContextOverflowError, FatalError, InputError, ManyturnError
 from manyturn.models.http.answer import decode_leniently
 from manyturn.models.http.failures import UpstreamError
+from manyturn.models.http.wire import UnsendableError
 
 _MAX_REASON_CHARS = 2000
 
@@ -33,7 +34,7 @@ def refusal_for(error: Exception, *, verbatim: bool) -> RefusalError:
             return RefusalError(status, message, code, error.body, error.headers)
         status = 400 if code else 504 if error.timed_out else 502
         return RefusalError(status, message, code, headers=error.headers)
-    if isinstance(error, InputError | ContextOverflowError):
+    if isinstance(error, InputError | ContextOverflowError | UnsendableError):
         return RefusalError(400, str(error), code)
     status = 503 if isinstance(error, FatalError) else 500
     failed = "model" if isinstance(error, ManyturnError) else "proxy"

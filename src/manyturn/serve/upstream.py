@@ -13,7 +13,7 @@ from manyturn.models.http.answer import Answer, decode_leniently
 from manyturn.models.http.failures import Kind, UpstreamError, classify
 from manyturn.models.http.model import HttpModel, Reader
 from manyturn.models.http.sse import EventParser
-from manyturn.models.http.wire import MALFORMED, Parsed, Stream, Wire
+from manyturn.models.http.wire import MALFORMED, Parsed, Stream, UnsendableError, Wire
 from manyturn.serve.dialect import Dialect, encode
 from manyturn.serve.exchange import Attempt, Exchange, current
 
@@ -120,7 +120,7 @@ def _with_settings(
 
 def _is_strategys(error: Exception, sent: Options, asked: Options) -> bool:
     """A server may refuse a setting that the client never asked for, such as `logprobs`."""
-    if not isinstance(error, ManyturnError):
+    if isinstance(error, UnsendableError) or not isinstance(error, ManyturnError):
         return True
     refused = isinstance(error, UpstreamError) and error.status in (400, 422)
     return refused and sent.request() != asked.request()

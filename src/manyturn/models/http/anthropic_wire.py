@@ -7,13 +7,13 @@ from itertools import takewhile
 import msgspec
 
 from manyturn.core.calls import Options, Usage
-from manyturn.core.errors import ModelError
 from manyturn.core.messages import SYSTEM_ROLES, Json, Message, ToolCall
 from manyturn.models.http.wire import (
     BLOCKS_FIELD,
     EMPTY_TEXT,
     Parsed,
     UnfinishedError,
+    UnsendableError,
     arguments_object,
     count,
     given,
@@ -226,7 +226,9 @@ def _parts(message: Message) -> list[dict[str, Json]]:
 
 def _part(part: dict[str, Json]) -> dict[str, Json]:
     if part["type"] == "input_audio":
-        raise ModelError("Anthropic's API takes no audio. Use a model that does, or send text.")
+        raise UnsendableError(
+            "Anthropic's API takes no audio. Use a model that does, or send text."
+        )
     if part["type"] != "image_url":
         return part
     url = part["image_url"] if isinstance(part["image_url"], str) else part["image_url"]["url"]

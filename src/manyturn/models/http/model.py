@@ -8,13 +8,21 @@ import msgspec
 from msgspec.structs import replace
 
 from manyturn.core.calls import Options, Reply, Usage
+from manyturn.core.errors import describe
 from manyturn.core.hashing import digest
 from manyturn.core.messages import Json, Message, split_reasoning
 from manyturn.models.http.answer import Answer
 from manyturn.models.http.failures import Kind, UpstreamModelError
 from manyturn.models.http.refusals import Refusals
 from manyturn.models.http.transport import Transport
-from manyturn.models.http.wire import MALFORMED, Parsed, UnfinishedError, Wire, as_delta
+from manyturn.models.http.wire import (
+    MALFORMED,
+    Parsed,
+    UnfinishedError,
+    UnsendableError,
+    Wire,
+    as_delta,
+)
 
 _encode = msgspec.json.Encoder().encode
 
@@ -52,8 +60,14 @@ class HttpModel:
         self, messages: Sequence[Message], options: Options, *, retry: bool = True
     ) -> Reply:
         """Produce the next assistant message."""
-        extra = self.extra | self.wire.fields(options.extra)
-        body = {"model": self.name} | self.wire.request(messages, replace(options, extra=extra))
+        try:
+            extra = self.extra | self.wire.fields(options.extra)
+            body = {"model": self.name} | self.wire.request(messages, replace(options, extra=extra))
+        except MALFORMED as error:
+            raise UnsendableError(
+                f"The request cannot be put in the {self.wire.name} format ({describe(error)}). "
+                "Check the shape of its content parts, tools and settings."
+            ) from error
         reader = Reader(self.wire, options)
         may_mark = "cache_control" not in extra
         sent = self._refusals.avoid(body, may_mark=may_mark) | extra

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from manyturn.core.calls import Options, Tokens, Usage
+from manyturn.core.errors import ModelError
 from manyturn.core.messages import Json, Message, ToolCall
 
 EMPTY_TEXT = "(empty)"
@@ -66,6 +67,10 @@ MALFORMED = (
     OverflowError,
     msgspec.ValidationError,
 )
+
+
+class UnsendableError(ModelError):
+    """The request cannot be put in the server's format, so nothing was sent."""
 
 
 class UnfinishedError(ValueError):
