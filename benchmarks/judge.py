@@ -1,10 +1,12 @@
 """Audits a judge on 30 short items of StructFlowBench, against its recorded model-made verdicts.
 
-python benchmarks/judge.py STRUCTFLOWBENCH_FOLDER MODEL OUT_FOLDER
+python benchmarks/judge.py [--data FOLDER] [--model SPEC] [--json]
 """
 
+import argparse
 import json
 import sys
+import tempfile
 from pathlib import Path
 
 import manyturn as mt
@@ -39,8 +41,7 @@ def balanced(everything: list[tuple[str, str, str, str]]) -> list[tuple[str, str
     return chosen
 
 
-if __name__ == "__main__":
-    folder, model, out = Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
+def audit(folder: Path, flags: list[str], out: Path) -> int:
     chosen, arm = balanced(items(folder)), mt.Arm("recorded", "recorded", "logged")
     episodes = [
         mt.Episode(
@@ -55,5 +56,17 @@ if __name__ == "__main__":
     add_episodes(out / "run.db", episodes, "structflowbench")
     rows = "".join(f"{number},{item[3]}\n" for number, item in enumerate(chosen))
     (out / "labels.csv").write_text(f"task_id,label\n{rows}", "utf-8")
-    flags = ["--model", model, "--rubric", "checklist", "--against", str(out / "labels.csv")]
-    sys.exit(run(["judge", str(out / "run.db"), *flags]))
+    against = ["--rubric", "checklist", "--against", str(out / "labels.csv")]
+    return run(["judge", str(out / "run.db"), *against, *flags])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared/data")
+    parser.add_argument("--model", default="hf:HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--json", action="store_true")
+    given = parser.parse_args()
+    if not (folder := given.data / "structflowbench").is_dir():
+        parser.error(f"there is no {folder}. Name the folder that holds it with --data")
+    with tempfile.TemporaryDirectory() as out:
+        sys.exit(audit(folder, ["--model", given.model, *["--json"] * given.json], Path(out)))
