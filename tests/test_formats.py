@@ -129,6 +129,12 @@ def test_what_blame_found_is_read_whole(sample):
     assert all(any(getattr(each, key) for each in blames.values()) for key in ("fact", "replay"))
 
 
+def test_blamed_logs_are_neither_graded_nor_forked_again(cli, model, sample):
+    done = cli("blame", sample("blamed-logs"), "--model", "sample", "--rubric", "goal-reached")
+    assert (done.status, model.requests) == (0, [])
+    assert "lost" in done.text and "Graded and not failed: 1 conversation" in done.text + done.err
+
+
 def test_images_and_recordings_come_back_byte_for_byte(sample):
     (episode,) = mt.open_run(sample("media")).episodes()
     for kind, name in (("image", "media-v1.png"), ("audio", "media-v1.wav")):
