@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 import manyturn as mt
 from manyturn.runs.export import episode_lines
-from manyturn.runs.reader import read_slots
+from manyturn.runs.reader import episode_reader, read_episode, read_slots
 from manyturn.runs.store import Slot, open_store
 from manyturn.runs.summary import summarise
 from support.fakes import FakeModel, remembers, sum_tasks
@@ -153,6 +153,17 @@ def test_a_row_that_disagrees_with_its_index_is_damage_to_a_writer(tmp_path):
     with pytest.raises(mt.InputError, match="damaged"):
         mt.evaluate(sum_tasks(1), FakeModel(remembers), out=path)
     assert path.read_bytes() == damaged
+
+
+def test_an_episode_that_is_gone_since_it_was_listed_is_named(tmp_path):
+    mt.evaluate(sum_tasks(1), FakeModel(remembers), out=(path := tmp_path / "r.db"))
+    slot, place = read_slots(path).popitem()
+    with contextlib.closing(sqlite3.connect(path)) as sql, sql:
+        sql.execute("DELETE FROM episodes")
+    with pytest.raises(mt.InputError, match="lacks an episode"):
+        read_episode(path, place.arm, place.task, slot.repeat)
+    with pytest.raises(mt.InputError, match="lacks an episode"), episode_reader(path) as read:
+        read(slot)
 
 
 def test_a_full_disk_stops_the_run_and_keeps_what_was_saved(tmp_path):

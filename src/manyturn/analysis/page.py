@@ -184,6 +184,5 @@ def _cached(arm: Figures) -> str:
 
 
 def _tokens(arm: Figures) -> str:
-    if arm["prompt_tokens"] is None:
-        return MISSING
-    return f"{arm['prompt_tokens'] + arm['completion_tokens']:,}"
+    counts = arm["prompt_tokens"], arm["completion_tokens"]
+    return MISSING if None in counts else f"{sum(counts):,}"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from manyturn.core.episodes import Arm, Episode
+from manyturn.core.errors import InputError
 from manyturn.core.tasks import Task
 from manyturn.runs import database
 from manyturn.runs.packing import Unpacker, decode
@@ -106,7 +107,7 @@ def episode_reader(path: Path) -> Iterator[Callable[[Slot], Episode]]:
 
         def read(slot: Slot) -> Episode:
             with database.explained(path):  # Or a run that the caller writes would get the blame.
-                return _episode(sql, judged, sql.execute(_IN_SLOT, slot).fetchall()[0])
+                return _episode(sql, judged, _listed(sql.execute(_IN_SLOT, slot), path))
 
         yield read
 
@@ -147,12 +148,21 @@ def read_episodes(path: Path) -> Iterator[Episode]:
 def read_episode(path: Path, arm: Arm, task: TaskRef, repeat: int) -> Episode:
     """One episode that `read_arms` listed."""
     with database.reading(path) as sql:
-        row = sql.execute(
+        found = sql.execute(
             f"{_EPISODES} AND task = (SELECT number FROM tasks WHERE version = ?) "
             "AND arms.id = ? AND repeat = ? AND branch = ''",
             (task.version, arm.id, repeat),
-        ).fetchone()
-        return _episode(sql, Judged(sql), row)
+        )
+        return _episode(sql, Judged(sql), _listed(found, path))
+
+
+def _listed(found: sqlite3.Cursor, path: Path) -> tuple[Any, ...]:
+    if not (rows := found.fetchall()):
+        raise InputError(
+            f"{path} lacks an episode that it listed. If another process was changing it, "
+            "try again. If not, it is damaged: restore it from a copy."
+        )
+    return tuple(rows[0])
 
 
 def _episode(sql: sqlite3.Connection, judged: Judged, row: tuple[Any, ...]) -> Episode:

@@ -43,7 +43,10 @@ def spoiled(workshop, command, draw):
     undisturbed = workshop.undisturbed(command)
     for name in filter(None, (command.reads, command.writes)):
         for how, (spoil, words) in SPOILERS.items():
-            folder = workshop.folder(undisturbed.folder if name == command.writes else None)
+            # An input is spoiled as it first was, while the command still has to write to it.
+            folder = workshop.folder()
+            if not (folder / name).exists():
+                folder = workshop.folder(undisturbed.folder)
             if name.startswith("out/"):  # A finished job would not open it.
                 (folder / "out/config.json").unlink()
             spoil(folder / name, draw)
